@@ -11,7 +11,7 @@ from subprocess import PIPE
 
 import numpy as np
 
-from accountant_server.privacy.noise import Noise, Sampler
+from accountant_server.kernel.noise.sampler import Noise, Sampler
 from benchmarks.results import Comparison, Section, compared, figures, table
 from benchmarks.service import bench, events_file
 from benchmarks.timing import Timing, in_turns, measure

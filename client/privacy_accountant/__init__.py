@@ -1,7 +1,17 @@
 """The client of the privacy accountant."""
 
 from privacy_accountant.answer import Answer
+from privacy_accountant.audit_results import (
+    CallerUsage,
+    JournalEntry,
+    JournalPage,
+    Reconciliation,
+    SpendPoint,
+    Usage,
+    Verification,
+)
 from privacy_accountant.client import AsyncClient, Client
+from privacy_accountant.dataset_results import Column, Dataset, LoadReport, Table
 from privacy_accountant.errors import (
     AccountantError,
     AnswerExpired,
@@ -31,24 +41,13 @@ from privacy_accountant.requests import (
 from privacy_accountant.results import (
     Approval,
     Budget,
-    Caller,
-    CallerUsage,
     Cell,
-    Column,
-    Dataset,
     Guarantee,
-    JournalEntry,
-    JournalPage,
-    LoadReport,
     NoisyValues,
     Quota,
     Receipt,
-    Reconciliation,
-    SpendPoint,
-    Table,
-    Usage,
-    Verification,
 )
+from privacy_accountant.token_results import Caller
 
 __all__ = [
     "AccountantError",

@@ -15,7 +15,8 @@ import grpc
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.wrappers_pb2 import Int32Value
 
-from privacy_accountant import errors, transport
+import privacy_accountant.errors as errors
+import privacy_accountant.transport as transport
 from privacy_accountant.transport import FilePath
 from privacy_accountant.v1.accountant_pb2_grpc import AccountantServiceStub
 from privacy_accountant.v1.admin_pb2_grpc import AdminServiceStub

@@ -7,12 +7,19 @@ from typing import Any, Self
 
 import grpc
 
-from privacy_accountant.admin_methods import AdminMethods
+from privacy_accountant.audit_methods import AuditMethods
 from privacy_accountant.calls import Steps, methods_of
+from privacy_accountant.dataset_methods import DatasetMethods
 from privacy_accountant.methods import Methods
+from privacy_accountant.query_methods import QueryMethods
+from privacy_accountant.token_methods import TokenMethods
 
 
-class Client(Methods, AdminMethods):
+class _AllMethods(QueryMethods, Methods, DatasetMethods, TokenMethods, AuditMethods):
+    pass
+
+
+class Client(_AllMethods):
     """A connection to the service. Threads may share it."""
 
     def _open(self) -> None:
@@ -45,7 +52,7 @@ class Client(Methods, AdminMethods):
         self.close()
 
 
-class AsyncClient(Methods, AdminMethods):
+class AsyncClient(_AllMethods):
     """The methods of Client as coroutines. It belongs to the event loop of its first call."""
 
     def _open(self) -> None:

@@ -1,21 +1,17 @@
 """What calls return. Fields mean what they do in the proto files."""
 
-import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from functools import cache
 from operator import attrgetter
-from typing import Annotated, Any, Literal, Self, cast, get_origin
+from typing import Annotated, Any, Self, cast, get_origin
 
 from google.protobuf.message import Message
 
 from privacy_accountant.requests import NoiseKind
 from privacy_accountant.v1 import accountant_pb2 as wire
-from privacy_accountant.v1 import admin_pb2 as admin_wire
 from privacy_accountant.values import Scalar, from_value
-
-Role = Literal["analyst", "producer", "auditor", "admin"]
 
 NOISE_NAMES: dict[int, NoiseKind] = {
     wire.NOISE_KIND_UNSPECIFIED: "gaussian",
@@ -28,11 +24,11 @@ def optional(message: Message, name: str) -> Any:
     return getattr(message, name) if message.HasField(name) else None
 
 
-def _each(convert: Callable[[Any], Any]) -> Callable[[Iterable[Any]], list[Any]]:
+def each(convert: Callable[[Any], Any]) -> Callable[[Iterable[Any]], list[Any]]:
     return lambda items: list(map(convert, items))
 
 
-def _moment(timestamp: Any) -> datetime | None:
+def moment(timestamp: Any) -> datetime | None:
     return timestamp.ToDatetime(UTC) if timestamp.ByteSize() else None
 
 
@@ -172,145 +168,11 @@ class Budget(Result):
     unit_description: str
     partition_by: Annotated[list[str], list]
     total_cells: int
-    cells: Annotated[list[Cell], _each(Cell.read)]
-    quotas: Annotated[list[Quota], _each(Quota.read)]
+    cells: Annotated[list[Cell], each(Cell.read)]
+    quotas: Annotated[list[Quota], each(Quota.read)]
     max_share: float | None
     guarantee: Annotated[Guarantee, Guarantee.read]
 
 
 def type_name(column_type: wire.ColumnType.ValueType) -> str:
     return wire.ColumnType.Name(column_type).removeprefix("COLUMN_TYPE_").lower()
-
-
-@dataclass(slots=True)
-class Column(Result):
-    name: str
-    type: Annotated[str, type_name]
-    min: Annotated[Scalar, from_value]
-    max: Annotated[Scalar, from_value]
-    values: Annotated[list[Scalar], _each(from_value)]
-    required: bool
-    period: str
-
-
-@dataclass(slots=True)
-class Table(Result):
-    name: str
-    columns: Annotated[list[Column], _each(Column.read)]
-    max_rows_per_unit: int
-    public: bool
-    live: bool
-    loaded: bool
-
-
-@dataclass(slots=True)
-class Dataset(Result):
-    name: str
-    description: str
-    unit: Annotated[list[str], list]
-    unit_description: str
-    policy: str
-    epsilon: float
-    delta: float
-    fraction_remaining: float
-    partition_by: Annotated[list[str], list]
-    tables: Annotated[list[Table], _each(Table.read)]
-    archived: bool
-    loaded_through: str
-
-
-@dataclass(slots=True)
-class LoadReport(Result):
-    """True counts, for the administrator alone."""
-
-    table: str
-    rows_loaded: int
-    rows_in_table: int
-    rows_without_unit: int
-    outside_bounds: Annotated[dict[str, int], dict]
-    undeclared_values: Annotated[dict[str, int], dict]
-    units_over_limit: int
-    rows_over_limit: int
-
-
-def _role(role: admin_wire.Role.ValueType) -> Role:
-    return cast(Role, admin_wire.Role.Name(role).removeprefix("ROLE_").lower())
-
-
-@dataclass(slots=True)
-class Caller(Result):
-    caller: str
-    role: Annotated[Role, _role]
-    datasets: Annotated[list[str], list]
-    created_at: Annotated[datetime, _moment]
-    expires_at: Annotated[datetime | None, _moment]
-    revoked: bool
-
-
-@dataclass(slots=True)
-class JournalEntry(Result):
-    sequence: int
-    at: Annotated[datetime, _moment]
-    kind: str
-    caller: str
-    request_id: str
-    share: float
-    summary: str
-    reason: str
-    detail: Annotated[dict[str, Any], lambda text: json.loads(text or "{}")]
-    entry_hash: str
-    loss: str
-    delta: str
-
-
-@dataclass(slots=True)
-class JournalPage(Result):
-    """`next_after` is the `after` of the next page, and 0 on the last."""
-
-    entries: Annotated[list[JournalEntry], _each(JournalEntry.read)]
-    next_after: int
-
-
-@dataclass(slots=True)
-class Verification(Result):
-    entries: int
-    problems: Annotated[list[str], list]
-
-    @property
-    def ok(self) -> bool:
-        return not self.problems
-
-    def __bool__(self) -> bool:
-        return self.ok
-
-
-@dataclass(slots=True)
-class Reconciliation(Result):
-    entries_lost: int
-    share_charged: float
-
-
-@dataclass(slots=True)
-class SpendPoint(Result):
-    at: Annotated[datetime, _moment]
-    fraction_spent: float
-
-
-@dataclass(slots=True)
-class CallerUsage(Result):
-    caller: str
-    approved: int
-    reused: int
-    refused: int
-    share: float
-    share_saved: float
-
-
-@dataclass(slots=True)
-class Usage(Result):
-    spend: Annotated[list[SpendPoint], _each(SpendPoint.read)]
-    callers: Annotated[list[CallerUsage], _each(CallerUsage.read)]
-    costliest: Annotated[list[JournalEntry], _each(JournalEntry.read)]
-    refusals: Annotated[list[JournalEntry], _each(JournalEntry.read)]
-    false_positive_rates: Annotated[list[float], list]
-    true_positive_rates: Annotated[list[float], list]

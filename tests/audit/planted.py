@@ -4,8 +4,8 @@ from dataclasses import replace
 from unittest.mock import patch
 
 from accountant_server.engines import dialect, statements
-from accountant_server.privacy.noise import Sampler
-from accountant_server.query import noisy
+from accountant_server.kernel.noise.sampler import Sampler
+from accountant_server.sql import noisy
 from tests.audit.cases import CASES, audit
 from tests.conftest import connect, in_process
 

@@ -5,10 +5,10 @@ import random
 
 import pyarrow as pa
 
-from accountant_server.engines.importing.converting import ARROW_TYPES
-from accountant_server.query.expression import FIRST_DAY, LAST_DAY
-from accountant_server.query.schema import Schema
-from accountant_server.query.spans import DAY
+from accountant_server.ingest.files.converting import ARROW_TYPES
+from accountant_server.kernel.schema import Schema
+from accountant_server.sql.expression import FIRST_DAY, LAST_DAY
+from accountant_server.sql.ranges import DAY
 
 _IN_2020 = [18_262, 18_321, 18_400, 18_627]
 ORDINARY = {

@@ -10,9 +10,9 @@ import pyarrow.parquet
 from accountant_server.engines.dialect import enclosed
 from accountant_server.engines.duckdb_engine import in_memory
 from accountant_server.engines.live import LiveSource
-from accountant_server.query.noisy import gather
-from accountant_server.query.planner import QueryOptions, plan_query
-from accountant_server.query.schema import Schema
+from accountant_server.kernel.schema import Schema
+from accountant_server.sql.noisy import gather
+from accountant_server.sql.planner import QueryOptions, plan_query
 
 
 def unique_name():

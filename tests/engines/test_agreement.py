@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from accountant_server.query.evaluation import INEXACT
+from accountant_server.sql.evaluation import INEXACT
 from tests.engines.hostile import random_rows, random_schema, to_arrow, with_one_more_unit
 from tests.engines.random_queries import FORMS, LEAVES, accepted_queries
 from tests.engines.stores import DuckDbStore, batches_of, groups_of, plan_of, vectors

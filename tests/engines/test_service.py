@@ -156,7 +156,7 @@ def test_a_missing_driver_names_its_extra(client, name, monkeypatch, scheme, ext
 
 @pytest.mark.extended
 def test_memory_does_not_grow_with_private_keys(source, tmp_path, name):
-    """Held as Python objects, the 600,000 more keys would take over 150 MB."""
+    """CachedMeasurement as Python objects, the 600,000 more keys would take over 150 MB."""
     numbers = {"sc": "range(750000) AS s(i)", "postgresql": "generate_series(0, 749999) AS s(i)"}
     table = unique_name()
     source.execute(

@@ -1,14 +1,14 @@
 import random
 
+from accountant_server.kernel.accounting.amounts import FREE, Cost
 from accountant_server.ledger.accounts import Account
-from accountant_server.ledger.cells import (
+from accountant_server.ledger.cell_spend import (
     PAGE_CELLS,
     cells_from_text,
     cells_to_text,
     page_from_text,
     page_to_text,
 )
-from accountant_server.privacy.amounts import FREE, Cost
 
 
 def test_pages_add_up_as_one_sum_a_cell_would():

@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from accountant_server.cli.main import app
-from accountant_server.ledger import books
+from accountant_server.ledger import transaction
 from accountant_server.ledger.tables import SECOND, now
 from accountant_server.pages.report import read_facts, report_page
 from privacy_accountant import BudgetExhausted
@@ -72,7 +72,7 @@ def run_report(server, dataset, path, *flags, token=None):
 def days_ago(days):
     """Backdates what an in-process server journals."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(books, "now", lambda: now() - days * 86_400 * SECOND)
+        patch.setattr(transaction, "now", lambda: now() - days * 86_400 * SECOND)
         yield
 
 

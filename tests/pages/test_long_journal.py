@@ -2,10 +2,10 @@ from contextlib import closing
 
 import pytest
 
+from accountant_server.kernel.accounting.amounts import Cost
+from accountant_server.kernel.noise.sampler import Sampler
 from accountant_server.ledger.database import Session
 from accountant_server.ledger.journal import Event
-from accountant_server.privacy.amounts import Cost
-from accountant_server.privacy.noise import Sampler
 from accountant_server.service.core import Service
 from accountant_server.settings import Settings
 from tests.conftest import connect, in_process
@@ -20,10 +20,10 @@ def repeat(home, release):
     cost = Cost(int(release.loss), int(release.delta))
     with closing(Service(Settings(home=home), Sampler())) as service:
         for day in range(DAYS):
-            with days_ago(DAYS - day), service.ledger.books(["d"]) as books:
+            with days_ago(DAYS - day), service.ledger.transaction(["d"]) as transaction:
                 for index in range(EACH_DAY):
                     event = Event("release", f"team {index % 20}", "1 value", "", f"{day}-{index}")
-                    books.post("d", event, release.detail, cost)
+                    transaction.post("d", event, release.detail, cost)
 
 
 @pytest.mark.extended

@@ -4,10 +4,10 @@ import pytest
 from dp_accounting.pld import privacy_loss_distribution as pld
 
 from accountant_server.errors import InvalidRequest
+from accountant_server.kernel.accounting.mechanisms import TrainingRun
+from accountant_server.kernel.accounting.pricing import quote_external
 from accountant_server.planning.queries import calibrate, plan_queries
 from accountant_server.planning.training import plan_training
-from accountant_server.privacy.mechanisms import TrainingRun
-from accountant_server.privacy.pricing import quote_external
 from tests.privacy.support import NOT_POSITIVE, approvals, budget_of, quote_one
 
 

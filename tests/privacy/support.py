@@ -2,9 +2,9 @@ from fractions import Fraction
 
 import mpmath
 
-from accountant_server.privacy.amounts import FREE
-from accountant_server.privacy.budget import Budget
-from accountant_server.privacy.pricing import Ask, Part, quote
+from accountant_server.kernel.accounting.amounts import FREE
+from accountant_server.kernel.accounting.budget import Budget
+from accountant_server.kernel.accounting.pricing import Ask, Part, quote
 
 POLICIES = ("gdp", "zcdp", "basic")
 NOT_POSITIVE = (float("nan"), float("inf"), -float("inf"), 0.0, -1.0)

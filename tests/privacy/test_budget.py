@@ -7,8 +7,8 @@ import pytest
 from scipy.stats import norm
 
 from accountant_server.errors import InvalidRequest
-from accountant_server.privacy.amounts import FREE, SCALE, Cost
-from accountant_server.privacy.budget import Budget
+from accountant_server.kernel.accounting.amounts import FREE, SCALE, Cost
+from accountant_server.kernel.accounting.budget import Budget
 from tests.privacy.support import NOT_POSITIVE, POLICIES, budget_of, quote_one
 
 EDGES = [(epsilon, delta) for epsilon in (1e-6, 1.0, 710.0, 1e6) for delta in (1e-30, 1e-6, 0.1)]

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scipy.stats import laplace, norm
 
-from accountant_server.privacy.amounts import SCALE
-from accountant_server.privacy.budget import Budget
-from accountant_server.privacy.mechanisms import Laplace, PureEpsilon
-from accountant_server.privacy.pricing import quote_external
+from accountant_server.kernel.accounting.amounts import SCALE
+from accountant_server.kernel.accounting.budget import Budget
+from accountant_server.kernel.accounting.mechanisms import Laplace, PureEpsilon
+from accountant_server.kernel.accounting.pricing import quote_external
 from tests.privacy.support import approvals, budget_of, exact, quote_one, true_gaussian_delta
 
 SIGMAS = [  # ε, δ, σ

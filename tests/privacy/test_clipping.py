@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from accountant_server.errors import InvalidRequest
-from accountant_server.privacy.clipping import clipped_sum
+from accountant_server.kernel.noise.clipping import clipped_sum
 from tests.privacy.support import NOT_POSITIVE
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -8,8 +8,8 @@ import pytest
 from dp_accounting.pld import common
 from dp_accounting.pld import privacy_loss_distribution as pld
 
-from accountant_server.privacy.amounts import FREE
-from accountant_server.privacy.mechanisms import (
+from accountant_server.kernel.accounting.amounts import FREE
+from accountant_server.kernel.accounting.mechanisms import (
     EpsilonDelta,
     Gaussian,
     Laplace,
@@ -17,7 +17,7 @@ from accountant_server.privacy.mechanisms import (
     TrainingRun,
     Zcdp,
 )
-from accountant_server.privacy.pricing import quote_external
+from accountant_server.kernel.accounting.pricing import quote_external
 from tests.privacy.support import POLICIES, budget_of
 
 GRID = {"value_discretization_interval": 5e-4}

@@ -10,8 +10,8 @@ import pytest
 from scipy import stats
 
 from accountant_server.errors import InvalidRequest
-from accountant_server.privacy.exact_noise import round_exactly
-from accountant_server.privacy.noise import Noise, Sampler, lower_quantile, round_quickly
+from accountant_server.kernel.noise.exact import round_exactly
+from accountant_server.kernel.noise.sampler import Noise, Sampler, lower_quantile, round_quickly
 from tests.privacy.support import exact
 
 SIGN = 1 << 63
@@ -174,7 +174,7 @@ def test_forked_children_draw_different_noise():
     # In an interpreter of its own: this one may have threads, which a fork does not survive.
     script = """
 import os, numpy
-from accountant_server.privacy.noise import Noise, Sampler
+from accountant_server.kernel.noise.sampler import Noise, Sampler
 sampler = Sampler()
 def draw():
     print(sampler.add_noise(numpy.zeros(8), Noise("gaussian", 1.0)).tobytes().hex(), flush=True)

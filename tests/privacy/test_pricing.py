@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from accountant_server.errors import InvalidRequest
-from accountant_server.privacy.amounts import FREE, SCALE
-from accountant_server.privacy.budget import Budget
-from accountant_server.privacy.mechanisms import (
+from accountant_server.kernel.accounting.amounts import FREE, SCALE
+from accountant_server.kernel.accounting.budget import Budget
+from accountant_server.kernel.accounting.mechanisms import (
     EpsilonDelta,
     Gaussian,
     Laplace,
@@ -19,7 +19,14 @@ from accountant_server.privacy.mechanisms import (
     from_record,
     to_record,
 )
-from accountant_server.privacy.pricing import Ask, Part, combine, quote, quote_external, reprice
+from accountant_server.kernel.accounting.pricing import (
+    Ask,
+    Part,
+    combine,
+    quote,
+    quote_external,
+    reprice,
+)
 from tests.privacy.support import (
     NOT_POSITIVE,
     POLICIES,

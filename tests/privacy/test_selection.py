@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 from accountant_server.errors import InvalidRequest
-from accountant_server.privacy.noise import Noise, Sampler
-from accountant_server.privacy.selection import key_threshold
+from accountant_server.kernel.noise.sampler import Noise, Sampler
+from accountant_server.kernel.noise.selection import key_threshold
 
 KINDS = {"gaussian": (stats.norm, 0.5), "laplace": (stats.laplace, 1)}
 

@@ -9,11 +9,11 @@ from scipy import fft
 from scipy.stats import norm
 
 from accountant_server.errors import InvalidRequest
-from accountant_server.privacy import loss_distribution
-from accountant_server.privacy.amounts import SCALE
-from accountant_server.privacy.mechanisms import Gaussian, TrainingRun
-from accountant_server.privacy.pricing import quote_external, reprice
-from accountant_server.privacy.training import least_noise_multiplier
+from accountant_server.kernel.accounting import loss_distribution
+from accountant_server.kernel.accounting.amounts import SCALE
+from accountant_server.kernel.accounting.mechanisms import Gaussian, TrainingRun
+from accountant_server.kernel.accounting.pricing import quote_external, reprice
+from accountant_server.kernel.accounting.training import least_noise_multiplier
 from tests.privacy.support import POLICIES, budget_of
 
 ABADI = TrainingRun(0.01, 4.0, 10_000)

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import duckdb
 
-from accountant_server.query.schema import read_dataset_file
+from accountant_server.kernel.schema import read_dataset_file
 from tests.conftest import needs
 
 EXAMPLE = files("accountant_server.example")

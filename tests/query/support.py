@@ -7,17 +7,17 @@ from datetime import date, datetime
 import duckdb
 import pyarrow as pa
 
+from accountant_server.answers.finish import finish, known_errors
+from accountant_server.answers.quantiles import Quantile
 from accountant_server.engines.duckdb_engine import in_memory
-from accountant_server.engines.importing.converting import ARROW_TYPES
-from accountant_server.privacy.amounts import FREE
-from accountant_server.privacy.noise import Noise, Sampler
-from accountant_server.privacy.pricing import Quote
-from accountant_server.query.expression import to_constant
-from accountant_server.query.finish import finish, known_errors
-from accountant_server.query.noisy import add_noise, gather
-from accountant_server.query.planner import QueryOptions, plan_query
-from accountant_server.query.quantiles import Quantile
-from accountant_server.query.schema import read_dataset_file
+from accountant_server.ingest.files.converting import ARROW_TYPES
+from accountant_server.kernel.accounting.amounts import FREE
+from accountant_server.kernel.accounting.pricing import Quote
+from accountant_server.kernel.noise.sampler import Noise, Sampler
+from accountant_server.kernel.schema import read_dataset_file
+from accountant_server.sql.expression import to_constant
+from accountant_server.sql.noisy import add_noise, gather
+from accountant_server.sql.planner import QueryOptions, plan_query
 
 
 def dataset_file(columns, unit='"row"', limit=None, budget="", more="", name="d", epsilon=1.0):

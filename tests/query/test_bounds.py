@@ -6,10 +6,10 @@ from datetime import date, datetime
 import numpy as np
 import pytest
 
-from accountant_server.privacy.noise import Sampler
-from accountant_server.query.bounds import plan_bounds
-from accountant_server.query.expression import to_constant
-from accountant_server.query.planner import QueryOptions
+from accountant_server.kernel.noise.sampler import Sampler
+from accountant_server.sql.bounds import plan_bounds
+from accountant_server.sql.expression import to_constant
+from accountant_server.sql.planner import QueryOptions
 from privacy_accountant import InvalidRequest
 from tests.query.corpus import HIE
 from tests.query.support import Data, dataset_file, rows_of, schema_of, table_of

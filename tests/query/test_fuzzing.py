@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from accountant_server.errors import InvalidRequest
-from accountant_server.query.schema import Schema, read_dataset_file
+from accountant_server.kernel.schema import Schema, read_dataset_file
 from tests.query.corpus import HIE, TPCH
 from tests.query.generate import Generator, rows_for, schema_with
 from tests.query.support import Data, plan_of

@@ -3,7 +3,7 @@
 import pytest
 
 from accountant_server.errors import InvalidRequest
-from accountant_server.query import plan
+from accountant_server.sql import plan
 from privacy_accountant import InvalidRequest as Refused
 from tests.query.support import Data, dataset_file, plan_of, schema_of, table_of
 

@@ -5,8 +5,8 @@ from datetime import date
 
 import pytest
 
-from accountant_server.query.noisy import gather
-from accountant_server.query.schema import read_dataset_file
+from accountant_server.kernel.schema import read_dataset_file
+from accountant_server.sql.noisy import gather
 from privacy_accountant import InvalidRequest
 from tests.query.corpus import HIE, TPCH
 from tests.query.support import plan_of

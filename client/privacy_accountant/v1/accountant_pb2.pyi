@@ -122,6 +122,7 @@ class Receipt(_message.Message):
     TOTAL_CELLS_FIELD_NUMBER: _builtins.int
     SEQUENCE_FIELD_NUMBER: _builtins.int
     ENTRY_HASH_FIELD_NUMBER: _builtins.int
+    REPLAYED_FIELD_NUMBER: _builtins.int
     dataset: _builtins.str
     request_id: _builtins.str
     share: _builtins.float
@@ -140,6 +141,8 @@ class Receipt(_message.Message):
     sequence: _builtins.int
     """Its journal entry and that entry's hash, which an auditor can check. Unset where none was made."""
     entry_hash: _builtins.str
+    replayed: _builtins.bool
+    """This is the stored outcome of an earlier call with the same id."""
     def __init__(
         self,
         *,
@@ -154,10 +157,11 @@ class Receipt(_message.Message):
         total_cells: _builtins.int = ...,
         sequence: _builtins.int = ...,
         entry_hash: _builtins.str = ...,
+        replayed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "dataset", b"dataset", "dry_run", b"dry_run", "entry_hash", b"entry_hash", "fraction_remaining", b"fraction_remaining", "request_id", b"request_id", "reused", b"reused", "sequence", b"sequence", "share", b"share", "share_saved", b"share_saved", "total_cells", b"total_cells"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "dataset", b"dataset", "dry_run", b"dry_run", "entry_hash", b"entry_hash", "fraction_remaining", b"fraction_remaining", "replayed", b"replayed", "request_id", b"request_id", "reused", b"reused", "sequence", b"sequence", "share", b"share", "share_saved", b"share_saved", "total_cells", b"total_cells"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -36,6 +36,8 @@ class _RoleEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Role.ValueType],
     """Reads budgets and journals, and spends nothing."""
     ROLE_ADMIN: _Role.ValueType  # 4
     """Everything, on every dataset."""
+    ROLE_STEWARD: _Role.ValueType  # 5
+    """Loads, erases and updates the datasets granted, but not their budgets. Trusted with rows."""
 
 class Role(_Role, metaclass=_RoleEnumTypeWrapper):
     """What a caller may do."""
@@ -49,6 +51,8 @@ ROLE_AUDITOR: Role.ValueType  # 3
 """Reads budgets and journals, and spends nothing."""
 ROLE_ADMIN: Role.ValueType  # 4
 """Everything, on every dataset."""
+ROLE_STEWARD: Role.ValueType  # 5
+"""Loads, erases and updates the datasets granted, but not their budgets. Trusted with rows."""
 Global___Role: _TypeAlias = Role  # noqa: Y015
 
 @_typing.final
@@ -197,6 +201,8 @@ class FileOptions(_message.Message):
     DATE_ORDER_FIELD_NUMBER: _builtins.int
     ENCODING_FIELD_NUMBER: _builtins.int
     SHEET_FIELD_NUMBER: _builtins.int
+    NO_HEADER_FIELD_NUMBER: _builtins.int
+    NO_QUOTING_FIELD_NUMBER: _builtins.int
     delimiter: _builtins.str
     decimal: _builtins.str
     """"." or ","."""
@@ -206,6 +212,10 @@ class FileOptions(_message.Message):
     """Such as "windows-1251". UTF-8, UTF-16 and Windows-1252 need not be named."""
     sheet: _builtins.str
     """The worksheet of an xlsx file."""
+    no_header: _builtins.bool
+    """The file has no header: its columns are the declared ones, in order."""
+    no_quoting: _builtins.bool
+    """A quotation mark is a character like any other."""
     def __init__(
         self,
         *,
@@ -214,10 +224,12 @@ class FileOptions(_message.Message):
         date_order: _builtins.str = ...,
         encoding: _builtins.str = ...,
         sheet: _builtins.str = ...,
+        no_header: _builtins.bool = ...,
+        no_quoting: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["date_order", b"date_order", "decimal", b"decimal", "delimiter", b"delimiter", "encoding", b"encoding", "sheet", b"sheet"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["date_order", b"date_order", "decimal", b"decimal", "delimiter", b"delimiter", "encoding", b"encoding", "no_header", b"no_header", "no_quoting", b"no_quoting", "sheet", b"sheet"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -520,11 +532,19 @@ class CreateTokenRequest(_message.Message):
     DATASETS_FIELD_NUMBER: _builtins.int
     EXPIRES_IN_SECONDS_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    QUOTA_FIELD_NUMBER: _builtins.int
+    DEFAULT_SHARE_FIELD_NUMBER: _builtins.int
+    DEFAULT_MAX_ERROR_FIELD_NUMBER: _builtins.int
     caller: _builtins.str
     role: Global___Role.ValueType
     expires_in_seconds: _builtins.float
     """Unset: the token does not expire."""
     reason: _builtins.str
+    quota: _builtins.float
+    """The caller's quota on each dataset granted, as a share of its whole budget."""
+    default_share: _builtins.float
+    """What a query costs where it names no cost: a share, or an error. At most one of them."""
+    default_max_error: _builtins.float
     @_builtins.property
     def datasets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The datasets granted. An administrator has them all."""
@@ -537,14 +557,30 @@ class CreateTokenRequest(_message.Message):
         datasets: _abc.Iterable[_builtins.str] | None = ...,
         expires_in_seconds: _builtins.float | None = ...,
         reason: _builtins.str = ...,
+        quota: _builtins.float | None = ...,
+        default_share: _builtins.float | None = ...,
+        default_max_error: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_expires_in_seconds", b"_expires_in_seconds", "expires_in_seconds", b"expires_in_seconds"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_default_max_error", b"_default_max_error", "_default_share", b"_default_share", "_expires_in_seconds", b"_expires_in_seconds", "_quota", b"_quota", "default_max_error", b"default_max_error", "default_share", b"default_share", "expires_in_seconds", b"expires_in_seconds", "quota", b"quota"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expires_in_seconds", b"_expires_in_seconds", "caller", b"caller", "datasets", b"datasets", "expires_in_seconds", b"expires_in_seconds", "reason", b"reason", "role", b"role"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_default_max_error", b"_default_max_error", "_default_share", b"_default_share", "_expires_in_seconds", b"_expires_in_seconds", "_quota", b"_quota", "caller", b"caller", "datasets", b"datasets", "default_max_error", b"default_max_error", "default_share", b"default_share", "expires_in_seconds", b"expires_in_seconds", "quota", b"quota", "reason", b"reason", "role", b"role"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__default_max_error: _TypeAlias = _typing.Literal["default_max_error"]  # noqa: Y015
+    _WhichOneofArgType__default_max_error: _TypeAlias = _typing.Literal["_default_max_error", b"_default_max_error"]  # noqa: Y015
+    _WhichOneofReturnType__default_share: _TypeAlias = _typing.Literal["default_share"]  # noqa: Y015
+    _WhichOneofArgType__default_share: _TypeAlias = _typing.Literal["_default_share", b"_default_share"]  # noqa: Y015
     _WhichOneofReturnType__expires_in_seconds: _TypeAlias = _typing.Literal["expires_in_seconds"]  # noqa: Y015
     _WhichOneofArgType__expires_in_seconds: _TypeAlias = _typing.Literal["_expires_in_seconds", b"_expires_in_seconds"]  # noqa: Y015
+    _WhichOneofReturnType__quota: _TypeAlias = _typing.Literal["quota"]  # noqa: Y015
+    _WhichOneofArgType__quota: _TypeAlias = _typing.Literal["_quota", b"_quota"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__default_max_error) -> _WhichOneofReturnType__default_max_error | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__default_share) -> _WhichOneofReturnType__default_share | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__expires_in_seconds) -> _WhichOneofReturnType__expires_in_seconds | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__quota) -> _WhichOneofReturnType__quota | None: ...
 
 Global___CreateTokenRequest: _TypeAlias = CreateTokenRequest  # noqa: Y015
 
@@ -700,9 +736,16 @@ class ListTokensResponse(_message.Message):
         CREATED_AT_FIELD_NUMBER: _builtins.int
         EXPIRES_AT_FIELD_NUMBER: _builtins.int
         REVOKED_FIELD_NUMBER: _builtins.int
+        DEFAULT_SHARE_FIELD_NUMBER: _builtins.int
+        DEFAULT_MAX_ERROR_FIELD_NUMBER: _builtins.int
+        SUSPENDED_FIELD_NUMBER: _builtins.int
         caller: _builtins.str
         role: Global___Role.ValueType
         revoked: _builtins.bool
+        default_share: _builtins.float
+        default_max_error: _builtins.float
+        suspended: _builtins.bool
+        """Its queries overran their limits too often, and read no rows until that is lifted."""
         @_builtins.property
         def datasets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
         @_builtins.property
@@ -720,12 +763,22 @@ class ListTokensResponse(_message.Message):
             created_at: _timestamp_pb2.Timestamp | None = ...,
             expires_at: _timestamp_pb2.Timestamp | None = ...,
             revoked: _builtins.bool = ...,
+            default_share: _builtins.float | None = ...,
+            default_max_error: _builtins.float | None = ...,
+            suspended: _builtins.bool = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "expires_at", b"expires_at"]  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_default_max_error", b"_default_max_error", "_default_share", b"_default_share", "created_at", b"created_at", "default_max_error", b"default_max_error", "default_share", b"default_share", "expires_at", b"expires_at"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "created_at", b"created_at", "datasets", b"datasets", "expires_at", b"expires_at", "revoked", b"revoked", "role", b"role"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_default_max_error", b"_default_max_error", "_default_share", b"_default_share", "caller", b"caller", "created_at", b"created_at", "datasets", b"datasets", "default_max_error", b"default_max_error", "default_share", b"default_share", "expires_at", b"expires_at", "revoked", b"revoked", "role", b"role", "suspended", b"suspended"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
+        _WhichOneofReturnType__default_max_error: _TypeAlias = _typing.Literal["default_max_error"]  # noqa: Y015
+        _WhichOneofArgType__default_max_error: _TypeAlias = _typing.Literal["_default_max_error", b"_default_max_error"]  # noqa: Y015
+        _WhichOneofReturnType__default_share: _TypeAlias = _typing.Literal["default_share"]  # noqa: Y015
+        _WhichOneofArgType__default_share: _TypeAlias = _typing.Literal["_default_share", b"_default_share"]  # noqa: Y015
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__default_max_error) -> _WhichOneofReturnType__default_max_error | None: ...
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__default_share) -> _WhichOneofReturnType__default_share | None: ...
 
     CALLERS_FIELD_NUMBER: _builtins.int
     @_builtins.property

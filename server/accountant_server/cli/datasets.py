@@ -136,14 +136,12 @@ def draft(
     Example:
       accountant dataset draft visits.csv > hie.toml
     """
-    from accountant_server.engines import importing
+    from accountant_server import ingest
 
     if not file.is_file():
         raise InvalidRequest(f"Cannot read {file}: it is not a file.")
-    options = importing.FileOptions(
-        **_file_options(delimiter, decimal, date_order, encoding, sheet)
-    )
-    definition = importing.draft(file, options)
+    options = ingest.FileOptions(**_file_options(delimiter, decimal, date_order, encoding, sheet))
+    definition = ingest.draft(file, options)
     if as_json:
         output.print_json({"definition": definition})
     else:

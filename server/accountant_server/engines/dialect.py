@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
-from accountant_server.query.expression import FIRST_DAY, Constant
-from accountant_server.query.schema import ColumnType
-from accountant_server.query.spans import DAY, TINY
+from accountant_server.kernel.schema import ColumnType
+from accountant_server.sql.expression import FIRST_DAY, Constant
+from accountant_server.sql.ranges import DAY, TINY
 
 _EPOCH = "DATE '1970-01-01'"
 _DATE = f"({_EPOCH} + CAST({{0}} AS INTEGER))"

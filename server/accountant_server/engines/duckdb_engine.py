@@ -18,9 +18,9 @@ from accountant_server.engines.engine import Engine
 from accountant_server.engines.heavy_units import Facts, read_facts, write_facts
 from accountant_server.engines.statements import BATCH_ROWS, Statement, statements
 from accountant_server.errors import Unavailable
-from accountant_server.query.noisy import Sums
-from accountant_server.query.plan import Plan
-from accountant_server.query.schema import Schema
+from accountant_server.kernel.schema import Schema
+from accountant_server.sql.noisy import Sums
+from accountant_server.sql.plan import Plan
 
 DUCKDB = Dialect(
     templates={

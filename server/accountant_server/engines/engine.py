@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from accountant_server.query.noisy import Sums
-from accountant_server.query.plan import Plan
+from accountant_server.sql.noisy import Sums
+from accountant_server.sql.plan import Plan
 
 
 class Engine(Protocol):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import duckdb
 
 from accountant_server.engines.dialect import enclosed
-from accountant_server.query.schema import Column, Schema, Table
+from accountant_server.kernel.schema import Column, Schema, Table
 
 
 class Facts(NamedTuple):

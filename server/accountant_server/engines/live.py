@@ -15,9 +15,9 @@ from accountant_server.engines.engine import Engine
 from accountant_server.engines.live_tables import LiveTable, StoredTable, as_declared, name_parts
 from accountant_server.engines.statements import Statement, statements
 from accountant_server.errors import InvalidRequest, Unavailable
-from accountant_server.query.noisy import Sums
-from accountant_server.query.plan import Plan
-from accountant_server.query.schema import Schema
+from accountant_server.kernel.schema import Schema
+from accountant_server.sql.noisy import Sums
+from accountant_server.sql.plan import Plan
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from accountant_server.engines.dialect import Dialect
 from accountant_server.engines.row_sql import select
 from accountant_server.errors import InvalidRequest
-from accountant_server.query.schema import ColumnType, Schema
+from accountant_server.kernel.schema import ColumnType, Schema
 
 # Kinds of stored column. "padded" is CHAR(n), and "zoned" a timestamp with a time zone.
 Kind = Literal[

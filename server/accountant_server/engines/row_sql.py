@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from accountant_server.engines.dialect import Dialect
-from accountant_server.query import operations as build
-from accountant_server.query.expression import TRUE, Expression, digest_of
-from accountant_server.query.relation import ROW_ID, Rows, Scan, Source, Subquery
-from accountant_server.query.schema import ColumnType
+from accountant_server.kernel.schema import ColumnType
+from accountant_server.sql import operations as build
+from accountant_server.sql.expression import TRUE, Expression, digest_of
+from accountant_server.sql.relation import ROW_ID, Rows, Scan, Source, Subquery
 
 _AGGREGATES = ("count", "count_distinct", "total", "min", "max")
 _MOST_RANGES = 4

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from accountant_server.engines.duckdb_engine import in_memory
 from accountant_server.engines.engine import Engine
-from accountant_server.engines.importing.converting import ARROW_TYPES
-from accountant_server.query.schema import Column, Schema, Table
+from accountant_server.ingest.files.converting import ARROW_TYPES
+from accountant_server.kernel.schema import Column, Schema, Table
 
 MAX_UNITS = 10_000
 MAX_ROWS_PER_UNIT = 5

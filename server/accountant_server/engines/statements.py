@@ -14,10 +14,10 @@ import pyarrow as pa
 
 from accountant_server.engines.dialect import Dialect
 from accountant_server.engines.row_sql import RowWriter, select
-from accountant_server.query import operations as build
-from accountant_server.query.expression import TRUE, Expression, node
-from accountant_server.query.noisy import Integers, Keys, Sums
-from accountant_server.query.plan import Measurement, Plan
+from accountant_server.sql import operations as build
+from accountant_server.sql.expression import TRUE, Expression, node
+from accountant_server.sql.noisy import Integers, Keys, Sums
+from accountant_server.sql.plan import Measurement, Plan
 
 BATCH_ROWS = 16_384
 _SHORT_ROWS = 500

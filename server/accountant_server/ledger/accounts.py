@@ -7,8 +7,9 @@ from functools import partial
 import orjson
 from sqlalchemy import bindparam, select
 
+from accountant_server.kernel.accounting.amounts import FREE, Cost
 from accountant_server.ledger import tables
-from accountant_server.ledger.cells import (
+from accountant_server.ledger.cell_spend import (
     Cells,
     CellSpend,
     Page,
@@ -19,7 +20,6 @@ from accountant_server.ledger.cells import (
     page_to_text,
 )
 from accountant_server.ledger.database import Session, Statement, json_text, one_of, upsert
-from accountant_server.privacy.amounts import FREE, Cost
 
 SERVICE = ""  # the account whose journal records changes to tokens
 

@@ -12,13 +12,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from accountant_server.errors import BudgetExhausted, LedgerBehind, Refusal, Unavailable
+from accountant_server.kernel.accounting.amounts import Cost
 from accountant_server.ledger import outcomes
-from accountant_server.ledger.books import Books, Ledger
-from accountant_server.ledger.grouping import Grouper
+from accountant_server.ledger.group_commit import GroupCommit
 from accountant_server.ledger.journal import Entry, Event
 from accountant_server.ledger.limits import Debit, check_limits
-from accountant_server.ledger.outcomes import Held, Outcome, RequestKey
-from accountant_server.privacy.amounts import Cost
+from accountant_server.ledger.outcomes import CachedMeasurement, Outcome, RequestKey
+from accountant_server.ledger.transaction import Ledger, Transaction
 
 
 class Posting(NamedTuple):
@@ -40,7 +40,7 @@ class Claim:
     seal: Callable[[list[Posting]], Outcome] | None
     resumes: Outcome | None = None  # the unfinished outcome that it has already paid for
     scales_seen: Mapping[str, float] = field(default_factory=dict)  # of what it could have reused
-    kept: Mapping[str, Held] = field(default_factory=dict)
+    kept: Mapping[str, CachedMeasurement] = field(default_factory=dict)
     result: Outcome | Refusal | None = None
 
     @property
@@ -51,19 +51,19 @@ class Claim:
 class _Commit:
     """Decides claims in order, each seeing the ones before it."""
 
-    def __init__(self, books: Books, claims: Sequence[Claim]) -> None:
-        self._books = books
-        self._stored = outcomes.find_outcomes(books.session, (claim.key for claim in claims))
+    def __init__(self, transaction: Transaction, claims: Sequence[Claim]) -> None:
+        self._transaction = transaction
+        self._stored = outcomes.find_outcomes(transaction.session, (claim.key for claim in claims))
         self._scales = outcomes.find_scales(
-            books.session, {key for claim in claims for key in claim.scales_seen}
+            transaction.session, {key for claim in claims for key in claim.scales_seen}
         )
         self._behind = {
             name
-            for name, account in books.accounts.items()
-            if books.marks[name].is_ahead_of(account)
+            for name, account in transaction.accounts.items()
+            if transaction.marks[name].is_ahead_of(account)
         }
         self._outcomes: dict[RequestKey, Outcome] = {}
-        self._kept: dict[str, Held] = {}
+        self._kept: dict[str, CachedMeasurement] = {}
 
     def decide(self, claim: Claim) -> Outcome | Refusal | None:
         key = claim.key
@@ -72,7 +72,7 @@ class _Commit:
             return earlier
         if self._is_stale(claim):
             return None
-        accounts = self._books.accounts
+        accounts = self._transaction.accounts
         for debit in claim.debits:
             if debit.dataset in self._behind:
                 return LedgerBehind(
@@ -96,7 +96,7 @@ class _Commit:
 
     def _is_stale(self, claim: Claim) -> bool:
         for debit in claim.debits:
-            account = self._books.accounts.get(debit.dataset)
+            account = self._transaction.accounts.get(debit.dataset)
             if account is None or account.revision != debit.revision:
                 return True
         # Another request has just paid for a measurement that this one would pay for again.
@@ -105,14 +105,16 @@ class _Commit:
         )
 
     def _post(self, claim: Claim, debit: Debit) -> Posting:
-        entry = self._books.post(
+        entry = self._transaction.post(
             debit.dataset, claim.event, debit.detail, debit.cost, debit.cells, debit.loss_saved
         )
-        return Posting(entry, self._books.accounts[debit.dataset].spent(debit.cells))
+        return Posting(entry, self._transaction.accounts[debit.dataset].spent(debit.cells))
 
     def save(self) -> None:
-        outcomes.store_outcomes(self._books.session, self._outcomes, self._stored, self._books.at)
-        outcomes.keep_measurements(self._books.session, self._kept, self._books.at)
+        outcomes.store_outcomes(
+            self._transaction.session, self._outcomes, self._stored, self._transaction.at
+        )
+        outcomes.keep_measurements(self._transaction.session, self._kept, self._transaction.at)
 
 
 class Committer:
@@ -120,7 +122,7 @@ class Committer:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._grouper = Grouper(self._commit_group)
+        self._grouper = GroupCommit(self._commit_group)
         self.failed_at = -math.inf  # when a commit last could not be made
 
     def commit(self, claims: Sequence[Claim]) -> None:
@@ -140,8 +142,8 @@ class Committer:
 
     def _transact(self, claims: list[Claim]) -> None:
         datasets = {debit.dataset for claim in claims for debit in claim.debits}
-        with self._ledger.books(datasets) as books:
-            commit = _Commit(books, claims)
+        with self._ledger.transaction(datasets) as transaction:
+            commit = _Commit(transaction, claims)
             results = [commit.decide(claim) for claim in claims]
             commit.save()
         for claim, result in zip(claims, results, strict=True):

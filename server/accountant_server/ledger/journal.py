@@ -7,9 +7,9 @@ from typing import NamedTuple
 import orjson
 from sqlalchemy import ColumnElement, select
 
+from accountant_server.kernel.accounting.amounts import Cost
 from accountant_server.ledger.database import Session, Statement
 from accountant_server.ledger.tables import journal
-from accountant_server.privacy.amounts import Cost
 
 
 class Event(NamedTuple):

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from accountant_server.errors import BudgetExhausted
+from accountant_server.kernel.accounting.amounts import FREE, Cost
+from accountant_server.kernel.accounting.budget import Budget
+from accountant_server.kernel.accounting.mechanisms import NoiseKind
 from accountant_server.ledger.accounts import Account
-from accountant_server.ledger.cells import Cells
+from accountant_server.ledger.cell_spend import Cells
 from accountant_server.ledger.journal import Event
-from accountant_server.privacy.amounts import FREE, Cost
-from accountant_server.privacy.budget import Budget
-from accountant_server.privacy.mechanisms import NoiseKind
 
 
-class Limits(NamedTuple):
+class SpendLimits(NamedTuple):
     """All that bounds one caller on one dataset."""
 
     budget: Budget
@@ -32,7 +32,7 @@ class Limits(NamedTuple):
 class Debit(NamedTuple):
     dataset: str
     revision: str  # of the catalog entry that the limits and the plan came from
-    limits: Limits
+    limits: SpendLimits
     cost: Cost
     cells: Cells
     detail: Mapping[str, object]  # for the journal

@@ -14,15 +14,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from accountant_server.errors import Unavailable
+from accountant_server.kernel.accounting.amounts import FREE, Cost
 from accountant_server.ledger.accounts import Account
-from accountant_server.ledger.cells import cost_from_text, cost_to_text
+from accountant_server.ledger.cell_spend import cost_from_text, cost_to_text
 from accountant_server.locations import sync_to_disk
-from accountant_server.privacy.amounts import FREE, Cost
 
 _SIZE = 512  # one sector, which a disk writes whole or not at all
 
 
-class Mark(NamedTuple):
+class HighWaterMark(NamedTuple):
     sequence: int = 0
     head: str = ""
     total: Cost = FREE
@@ -49,21 +49,23 @@ class Mark(NamedTuple):
         )
 
 
-def _parse(raw: bytes) -> Mark:
+def _parse(raw: bytes) -> HighWaterMark:
     if not raw:
-        return Mark()
+        return HighWaterMark()
     sequence, head, total, fullest, promise = raw.decode().rstrip().split(",")
-    return Mark(int(sequence), head, cost_from_text(total), cost_from_text(fullest), promise)
+    return HighWaterMark(
+        int(sequence), head, cost_from_text(total), cost_from_text(fullest), promise
+    )
 
 
-class Marks:
+class HighWaterMarks:
     def __init__(self, folder: Path) -> None:
         self._folder, self._ends = folder, folder / "ended-tokens"
         self._ends.mkdir(parents=True, exist_ok=True)
         sync_to_disk(folder)
         sync_to_disk(folder.parent)
 
-    def read(self, dataset: str) -> Mark:
+    def read(self, dataset: str) -> HighWaterMark:
         with self._locked(dataset, fcntl.LOCK_SH) as file:
             return _parse(os.pread(file, _SIZE, 0))
 

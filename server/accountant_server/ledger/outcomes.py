@@ -62,7 +62,7 @@ class Outcome(NamedTuple):
     body: bytes
 
 
-class Held(NamedTuple):
+class CachedMeasurement(NamedTuple):
     scale: float
     body: bytes
 
@@ -100,15 +100,17 @@ def expire_answers(database: Database, before: int) -> None:
             expired = session.run(_EXPIRE, before=before)
 
 
-def find_held(session: Session, keys: Iterable[str]) -> dict[str, Held]:
-    return {key: Held(scale, body) for key, scale, body in session.rows_in(_HELD, keys)}
+def find_held(session: Session, keys: Iterable[str]) -> dict[str, CachedMeasurement]:
+    return {
+        key: CachedMeasurement(scale, body) for key, scale, body in session.rows_in(_HELD, keys)
+    }
 
 
 def find_scales(session: Session, keys: Collection[str]) -> dict[str, float]:
     return dict(session.rows_in(_SCALES, keys)) if keys else {}
 
 
-def keep_measurements(session: Session, kept: dict[str, Held], at: int) -> None:
+def keep_measurements(session: Session, kept: dict[str, CachedMeasurement], at: int) -> None:
     """Of two measurements with one key, the less noisy stays."""
     session.run_for_each(
         _KEEP,

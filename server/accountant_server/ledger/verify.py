@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import orjson
 
 from accountant_server.errors import InvalidRequest
+from accountant_server.kernel.accounting.amounts import FREE, Cost
+from accountant_server.kernel.accounting.budget import Budget
+from accountant_server.kernel.accounting.mechanisms import Mechanism, from_record
 from accountant_server.ledger import journal
 from accountant_server.ledger.accounts import Account, all_pages, read_accounts
-from accountant_server.ledger.books import Ledger
 from accountant_server.ledger.catalog import read_datasets
-from accountant_server.ledger.cells import cells_from_text, cost_from_text
+from accountant_server.ledger.cell_spend import cells_from_text, cost_from_text
 from accountant_server.ledger.journal import Entry
-from accountant_server.privacy.amounts import FREE, Cost
-from accountant_server.privacy.budget import Budget
-from accountant_server.privacy.mechanisms import Mechanism, from_record
+from accountant_server.ledger.transaction import Ledger
 
 Reprice = Callable[[Budget, Mechanism], Cost]
 

@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 from itertools import product
 
+from accountant_server.kernel.accounting.budget import Budget
+from accountant_server.kernel.accounting.mechanisms import NOISE_KINDS, NoiseKind
+from accountant_server.kernel.accounting.pricing import Ask, Part, quote
+from accountant_server.kernel.noise.sampler import Noise
 from accountant_server.planning.methods import METHODS, Recommendation
 from accountant_server.planning.queries import (
     NoiseRow,
@@ -14,10 +18,6 @@ from accountant_server.planning.queries import (
     quietest,
     recommend,
 )
-from accountant_server.privacy.budget import Budget
-from accountant_server.privacy.mechanisms import NOISE_KINDS, NoiseKind
-from accountant_server.privacy.noise import Noise
-from accountant_server.privacy.pricing import Ask, Part, quote
 
 _EPSILONS = (0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 3.0, 5.0, 10.0)
 _DELTAS = (0.0, 1e-12, 1e-9, 1e-7, 1e-6, 1e-5, 1e-4)

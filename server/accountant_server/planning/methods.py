@@ -8,11 +8,11 @@ from fractions import Fraction
 
 from scipy.optimize import fminbound
 
-from accountant_server.privacy import gaussian_curve
-from accountant_server.privacy.amounts import as_typed
-from accountant_server.privacy.budget import Budget
-from accountant_server.privacy.costs import cost_of
-from accountant_server.privacy.mechanisms import Gaussian, Laplace, NoiseKind
+from accountant_server.kernel.accounting import gaussian_curve
+from accountant_server.kernel.accounting.amounts import as_typed
+from accountant_server.kernel.accounting.budget import Budget
+from accountant_server.kernel.accounting.costs import cost_of
+from accountant_server.kernel.accounting.mechanisms import Gaussian, Laplace, NoiseKind
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ from flint import arb
 from scipy.optimize import brentq
 
 from accountant_server.errors import InvalidRequest
+from accountant_server.kernel.accounting import gaussian_curve, limits
+from accountant_server.kernel.accounting.amounts import as_typed
+from accountant_server.kernel.accounting.mechanisms import NOISE_KINDS, NoiseKind
+from accountant_server.kernel.noise.sampler import Noise
 from accountant_server.planning.methods import BASIC, METHODS, Method, Recommendation
-from accountant_server.privacy import gaussian_curve, limits
-from accountant_server.privacy.amounts import as_typed
-from accountant_server.privacy.mechanisms import NOISE_KINDS, NoiseKind
-from accountant_server.privacy.noise import Noise
 
 MOST_QUERIES = 10**9
 _COMPARED_DIMENSIONS = (1, 10, 100, 1000)

@@ -8,6 +8,13 @@ import numpy as np
 from scipy.special import logsumexp
 from scipy.stats import binom
 
+from accountant_server.kernel.accounting import limits
+from accountant_server.kernel.accounting.amounts import as_typed
+from accountant_server.kernel.accounting.budget import Budget
+from accountant_server.kernel.accounting.costs import cost_of
+from accountant_server.kernel.accounting.mechanisms import TrainingRun
+from accountant_server.kernel.accounting.reserve import with_delta
+from accountant_server.kernel.accounting.training import least_noise_multiplier
 from accountant_server.planning.methods import (
     ADVANCED,
     BASIC,
@@ -18,13 +25,6 @@ from accountant_server.planning.methods import (
     advanced_composition,
     gaussian_epsilon,
 )
-from accountant_server.privacy import limits
-from accountant_server.privacy.amounts import as_typed
-from accountant_server.privacy.budget import Budget
-from accountant_server.privacy.costs import cost_of
-from accountant_server.privacy.mechanisms import TrainingRun
-from accountant_server.privacy.reserve import with_delta
-from accountant_server.privacy.training import least_noise_multiplier
 
 _WHOLE_RUN = "the whole run as one (ε, δ)"
 _ORDERS = (*range(2, 65), 96, 128, 256, 512, 1024, 4096)

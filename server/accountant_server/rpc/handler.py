@@ -11,20 +11,20 @@ import grpc
 from google.protobuf.message import DecodeError, Message
 
 from accountant_server.errors import InvalidRequest, PermissionDenied, Refusal
-from accountant_server.ledger.catalog import Caller
+from accountant_server.ledger.callers import Caller
 from accountant_server.rpc.admission import Gate, Lane
-from accountant_server.rpc.methods import Method
+from accountant_server.rpc.methods.method import Method
 from accountant_server.rpc.metrics import Metrics
 from accountant_server.rpc.status import abort, to_failure
-from accountant_server.service.catalog import Catalog, CatalogCache, hash_token
+from accountant_server.service.catalog import Catalog, CatalogCache
 
 log = logging.getLogger(__name__)
 
 
-def _token_hash(context: grpc.ServicerContext) -> str:
+def _bearer_token(context: grpc.ServicerContext) -> str:
     for key, value in context.invocation_metadata():
         if key == "authorization" and isinstance(value, str) and value[:7].lower() == "bearer ":
-            return hash_token(value[7:].strip())
+            return value[7:].strip()
     return ""
 
 
@@ -61,7 +61,7 @@ class Handler:
     def _answer(
         self, messages: Iterator[bytes], context: grpc.ServicerContext, about: dict[str, Any]
     ) -> bytes:
-        token_hash = _token_hash(context)
+        token_hash = self.catalog.credential(_bearer_token(context))
         caller = self._authenticate(token_hash, about)
         method, entered = self.method, []
 

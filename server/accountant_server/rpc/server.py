@@ -12,8 +12,8 @@ from google.protobuf.message_factory import GetMessageClass
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
+from accountant_server.kernel.noise.sampler import Sampler
 from accountant_server.locations import admin_token_path
-from accountant_server.privacy.noise import Sampler
 from accountant_server.rpc.admission import Gate, Lane, open_gates
 from accountant_server.rpc.handler import Handler
 from accountant_server.rpc.methods import methods_of

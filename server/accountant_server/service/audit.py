@@ -6,16 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from accountant_server.errors import InvalidRequest
+from accountant_server.kernel.accounting.budget import Budget
 from accountant_server.ledger import journal
 from accountant_server.ledger.accounts import SERVICE
-from accountant_server.ledger.books import Ledger
-from accountant_server.ledger.catalog import Caller
-from accountant_server.ledger.cells import cost_to_text, highest
+from accountant_server.ledger.callers import Caller
+from accountant_server.ledger.cell_spend import cost_to_text, highest
 from accountant_server.ledger.journal import Entry, Event
+from accountant_server.ledger.transaction import Ledger
 from accountant_server.ledger.usage import summarise
 from accountant_server.ledger.verify import verify
-from accountant_server.privacy.budget import Budget
-from accountant_server.service.catalog import CatalogCache, Dataset
+from accountant_server.service.catalog import CatalogCache
+from accountant_server.service.dataset import Dataset
 from accountant_server.service.datasets import require_remembered_promise
 from accountant_server.service.refusals import RefusalLog
 from accountant_server.service.text import checked_reason, checked_text
@@ -103,17 +104,17 @@ class Audit:
     def reconcile(self, by: Caller, request: pb.ReconcileRequest) -> pb.ReconcileResponse:
         """The one charge that may pass the limit, as it only records what has been spent."""
         name, budget = request.dataset, self._budget(by, request.dataset)
-        with self.ledger.books([name]) as books:
-            account, mark = books.accounts[name], books.marks[name]
+        with self.ledger.transaction([name]) as transaction:
+            account, mark = transaction.accounts[name], transaction.marks[name]
             if not mark.is_ahead_of(account):
                 return pb.ReconcileResponse()
-            require_remembered_promise(books, name)
+            require_remembered_promise(transaction, name)
             owed, lost = mark.owed_by(account), max(mark.sequence - account.sequence, 0)
             total = highest([account.total, mark.total])
             account.sequence += lost  # so that no receipt's number is given out twice
             summary = f"charged what {lost:,} lost entries had spent"
             event = Event("reconcile", by.name, summary, checked_reason(request.reason))
-            books.post(name, event, {"total": cost_to_text(total)}, owed)
+            transaction.post(name, event, {"total": cost_to_text(total)}, owed)
             account.total = total
         share = budget.share_of(owed) if budget else 0
         return pb.ReconcileResponse(entries_lost=lost, share_charged=share)

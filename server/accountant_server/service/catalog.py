@@ -3,16 +3,14 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 from accountant_server.errors import NotFound, Unauthenticated
-from accountant_server.ledger import catalog as stored
-from accountant_server.ledger.books import Ledger
-from accountant_server.ledger.catalog import Caller, DatasetRecord, Token
-from accountant_server.ledger.limits import Limits
+from accountant_server.ledger.callers import Caller, Token, read_callers, read_tokens
+from accountant_server.ledger.catalog import read_datasets
+from accountant_server.ledger.state import read_version
 from accountant_server.ledger.tables import now
-from accountant_server.privacy.budget import Budget
-from accountant_server.query.schema import Schema
+from accountant_server.ledger.transaction import Ledger
+from accountant_server.service.dataset import Dataset
 
 OVERSEERS = frozenset({"admin", "auditor"})
 
@@ -20,57 +18,6 @@ OVERSEERS = frozenset({"admin", "auditor"})
 def hash_token(token: str) -> str:
     """A token is 256 random bits, so a quick hash protects it as well as a slow one."""
     return hashlib.sha256(token.encode()).hexdigest()
-
-
-def shape_of(schema: Schema, table: str) -> list[str]:
-    """What an import relies on. Imported rows stay usable while they meet all of this."""
-    declared = schema.tables[table]
-    partition = [(name, column.cell_keys) for name, column in schema.partition.items()]
-    owner = None if declared.public else (schema.unit, partition)
-    columns = [f"{name} {column.type} {column.period}" for name, column in declared.columns.items()]
-    return [hashlib.sha256(repr(owner).encode()).hexdigest(), *columns]
-
-
-@dataclass(frozen=True, eq=False)
-class Dataset:
-    """One revision of a dataset. It never changes, so anything may be cached under it."""
-
-    record: DatasetRecord
-
-    @property
-    def name(self) -> str:
-        return self.record.name
-
-    @property
-    def budget(self) -> Budget:
-        return self.record.budget
-
-    @cached_property
-    def schema(self) -> Schema:
-        return Schema.model_validate(self.record.definition)
-
-    @cached_property
-    def versions(self) -> dict[str, str]:
-        """The imported tables that can be queried."""
-        return {
-            name: load.version
-            for name, table in self.schema.tables.items()
-            if not table.source
-            and (load := self.record.loads.get(name))
-            and set(shape_of(self.schema, name)) <= set(load.shape)
-        }
-
-    @cached_property
-    def _limits(self) -> dict[str | None, Limits]:
-        most = self.schema.budget.max_share
-        cap = None if most is None else self.budget.portion(most)
-        return {None: Limits(self.budget, None, cap)} | {
-            caller: Limits(self.budget, self.budget.portion(share), cap)
-            for caller, share in self.record.quotas.items()
-        }
-
-    def limits(self, caller: str) -> Limits:
-        return self._limits.get(caller) or self._limits[None]
 
 
 @dataclass(frozen=True)
@@ -118,21 +65,25 @@ class CatalogCache:
         self._database, self._marks = ledger.database, ledger.marks
         self.last = Catalog("unread", {}, {}, {})
 
+    def credential(self, token: str) -> str:
+        """What `Catalog.authenticate` takes, for a bearer token."""
+        return hash_token(token)
+
     def current(self) -> Catalog:
         """Costs one small read, unless an administrator has changed something on any replica."""
         last = self.last
         with self._database.reading() as session:
-            if stored.read_version(session) == last.version:
+            if read_version(session) == last.version:
                 return last
         with self._database.snapshot() as session:
             known = {dataset.record.revision: dataset for dataset in last.datasets.values()}
             self.last = fresh = Catalog(
-                stored.read_version(session),
+                read_version(session),
                 {
                     name: known.get(record.revision) or Dataset(record)
-                    for name, record in sorted(stored.read_datasets(session).items())
+                    for name, record in sorted(read_datasets(session).items())
                 },
-                stored.read_callers(session),
-                {token.hash: token for token in stored.read_tokens(session, self._marks)},
+                read_callers(session),
+                {token.hash: token for token in read_tokens(session, self._marks)},
             )
         return fresh

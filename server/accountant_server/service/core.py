@@ -3,15 +3,16 @@
 import fcntl
 
 from accountant_server.errors import InvalidRequest
-from accountant_server.ledger.books import Ledger
-from accountant_server.ledger.catalog import Caller, read_digest_key
+from accountant_server.kernel.noise.sampler import Sampler
+from accountant_server.ledger.callers import Caller
 from accountant_server.ledger.commit import Committer
 from accountant_server.ledger.database import Database
-from accountant_server.ledger.grouping import Grouper
-from accountant_server.ledger.marks import Marks
+from accountant_server.ledger.group_commit import GroupCommit
+from accountant_server.ledger.marks import HighWaterMarks
 from accountant_server.ledger.migrate import migrate
+from accountant_server.ledger.state import read_digest_key
+from accountant_server.ledger.transaction import Ledger
 from accountant_server.locations import admin_token_path
-from accountant_server.privacy.noise import Sampler
 from accountant_server.service.audit import Audit
 from accountant_server.service.catalog import CatalogCache
 from accountant_server.service.datasets import Datasets
@@ -42,7 +43,7 @@ class Service:
         with database.reading() as session:
             digest_key = read_digest_key(session)
 
-        self.ledger = Ledger(database, Marks(home / "marks"))
+        self.ledger = Ledger(database, HighWaterMarks(home / "marks"))
         self.catalog = CatalogCache(self.ledger)
         self.committer = Committer(self.ledger)
         self.refusals = RefusalLog(self.ledger)
@@ -56,7 +57,7 @@ class Service:
         self._path = RequestPath(
             self.ledger, self.catalog, self.committer, self.refusals, sampler, digest_key
         )
-        self._small_releases = Grouper[Request](self._path.answer)
+        self._small_releases = GroupCommit[Request](self._path.answer)
 
     def close(self) -> None:
         self.refusals.flush()

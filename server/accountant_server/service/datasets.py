@@ -6,13 +6,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from accountant_server.errors import InvalidRequest
-from accountant_server.ledger.books import Books, Ledger
-from accountant_server.ledger.catalog import Caller, DatasetRecord, read_datasets, save_dataset
+from accountant_server.kernel.accounting.amounts import FREE
+from accountant_server.kernel.accounting.budget import Budget
+from accountant_server.kernel.schema import Schema, read_dataset_file
+from accountant_server.ledger.callers import Caller
+from accountant_server.ledger.catalog import DatasetRecord, read_datasets, save_dataset
 from accountant_server.ledger.journal import Event
-from accountant_server.privacy.amounts import FREE
-from accountant_server.privacy.budget import Budget
-from accountant_server.query.schema import Schema, read_dataset_file
-from accountant_server.service.catalog import CatalogCache, Dataset
+from accountant_server.ledger.transaction import Ledger, Transaction
+from accountant_server.service.catalog import CatalogCache
+from accountant_server.service.dataset import Dataset
 from accountant_server.service.reading import describe, read_budget, unit_in_words
 from accountant_server.service.request import optional
 from accountant_server.service.sources import Sources
@@ -44,9 +46,9 @@ def _promise(schema: Schema, budget: Budget) -> str:
     return hashlib.sha256(repr((_fixed(schema, budget), budget.reserve)).encode()).hexdigest()[:16]
 
 
-def require_remembered_promise(books: Books, name: str) -> None:
+def require_remembered_promise(transaction: Transaction, name: str) -> None:
     """A restored ledger may not know what its forgotten spend was priced under. The mark does."""
-    if books.marks[name].contradicts(books.accounts[name]):
+    if transaction.marks[name].contradicts(transaction.accounts[name]):
         raise InvalidRequest(
             f'"{name}" has spent under another policy, reserve, unit or partition, which this'
             " ledger has forgotten. Create or update it from the dataset file that was in force."
@@ -91,51 +93,56 @@ class Datasets:
         if section.max_share is not None:
             budget.portion(section.max_share)  # refuses one that is out of range
         self.sources.check(schema)
-        with self.sources.exclusive(name), self.ledger.books([name], create=True) as books:
-            old = read_datasets(books.session, name).get(name)
+        with (
+            self.sources.exclusive(name),
+            self.ledger.transaction([name], create=True) as transaction,
+        ):
+            old = read_datasets(transaction.session, name).get(name)
             if kind == "create" and old and not old.archived:
                 raise InvalidRequest(
                     f'"{name}" exists already. `accountant dataset update` changes it.'
                 )
-            if old and books.accounts[name].total != FREE:
+            if old and transaction.accounts[name].total != FREE:
                 _require_same_promise(Dataset(old), schema, budget)
                 budget = old.budget
             else:
-                books.accounts[name].promise = _promise(schema, budget)
-                require_remembered_promise(books, name)
+                transaction.accounts[name].promise = _promise(schema, budget)
+                require_remembered_promise(transaction, name)
             definition = schema.to_record()
             through = old and old.definition["budget"].get("loaded_through")
             if through and schema.has_periods:
                 definition["budget"].setdefault("loaded_through", through)
             quotas, loads = (old.quotas, old.loads) if old else ({}, {})
-            save_dataset(books, DatasetRecord(name, "", definition, budget, quotas, loads, False))
-            books.post(name, event, {"budget": budget.to_record(), "definition": definition})
+            save_dataset(
+                transaction, DatasetRecord(name, "", definition, budget, quotas, loads, False)
+            )
+            transaction.post(name, event, {"budget": budget.to_record(), "definition": definition})
         return describe(self.ledger, self.catalog.current().datasets[name])
 
     @contextmanager
-    def changing(self, by: Caller, name: str) -> Iterator[tuple[Books, DatasetRecord]]:
+    def changing(self, by: Caller, name: str) -> Iterator[tuple[Transaction, DatasetRecord]]:
         self.catalog.current().dataset(by, name)
-        with self.ledger.books([name]) as books:
-            yield books, read_datasets(books.session, name)[name]
+        with self.ledger.transaction([name]) as transaction:
+            yield transaction, read_datasets(transaction.session, name)[name]
 
     def archive(self, by: Caller, request: pb.ArchiveDatasetRequest) -> pb.ArchiveDatasetResponse:
         event = Event("archive", by.name, "archived the dataset", checked_reason(request.reason))
-        with self.changing(by, request.dataset) as (books, record):
-            save_dataset(books, record._replace(archived=True))
-            books.post(record.name, event, {})
+        with self.changing(by, request.dataset) as (transaction, record):
+            save_dataset(transaction, record._replace(archived=True))
+            transaction.post(record.name, event, {})
         return pb.ArchiveDatasetResponse()
 
     def raise_budget(self, by: Caller, request: pb.RaiseBudgetRequest) -> pb.RaiseBudgetResponse:
         if not checked_reason(request.reason).strip():
             raise InvalidRequest("A raise weakens the guarantee, so it needs a reason.")
-        with self.changing(by, request.dataset) as (books, record):
+        with self.changing(by, request.dataset) as (transaction, record):
             budget = record.budget.raised(
                 *(optional(request, f) for f in ("epsilon", "delta", "rho"))
             )
-            save_dataset(books, record._replace(budget=budget))
+            save_dataset(transaction, record._replace(budget=budget))
             summary = f"raised the budget to epsilon={budget.epsilon:g}, delta={budget.delta:g}"
             event = Event("raise", by.name, summary, request.reason)
-            books.post(record.name, event, {"budget": budget.to_record()})
+            transaction.post(record.name, event, {"budget": budget.to_record()})
         dataset = self.catalog.current().datasets[record.name]
         return pb.RaiseBudgetResponse(budget=read_budget(self.ledger, dataset, by))
 
@@ -147,8 +154,8 @@ class Datasets:
         caller, share = checked_caller(request.caller), optional(request, "share")
         summary = f"set the quota of {caller} to {'none' if share is None else share}"
         event = Event("quota", by.name, summary, checked_reason(request.reason))
-        with self.changing(by, request.dataset) as (books, record):
-            spent = books.accounts[record.name].quotas.setdefault(caller, FREE)
+        with self.changing(by, request.dataset) as (transaction, record):
+            spent = transaction.accounts[record.name].quotas.setdefault(caller, FREE)
             quotas = {name: kept for name, kept in record.quotas.items() if name != caller}
             if share is not None:
                 if not spent.fits_within(record.budget.portion(share)):
@@ -157,7 +164,7 @@ class Datasets:
                         " budget, and its quota cannot be less. To stop it, revoke its token."
                     )
                 quotas[caller] = share
-            save_dataset(books, record._replace(quotas=quotas))
-            books.post(record.name, event, {"caller": caller, "share": share})
+            save_dataset(transaction, record._replace(quotas=quotas))
+            transaction.post(record.name, event, {"caller": caller, "share": share})
         dataset = self.catalog.current().datasets[record.name]
         return pb.SetQuotaResponse(budget=read_budget(self.ledger, dataset, by))

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from accountant_server.errors import Unavailable
-from accountant_server.ledger.catalog import probe
 from accountant_server.ledger.outcomes import evict_measurements, expire_answers
+from accountant_server.ledger.state import probe
 from accountant_server.ledger.tables import SECOND, now
 from accountant_server.service.core import Service
 from accountant_server.settings import Settings

@@ -6,11 +6,12 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-from accountant_server.engines.importing import FileOptions
 from accountant_server.errors import InvalidRequest, Unavailable
-from accountant_server.ledger.catalog import Caller, Load, save_dataset
+from accountant_server.ingest import FileOptions
+from accountant_server.ledger.callers import Caller
+from accountant_server.ledger.catalog import Load, save_dataset
 from accountant_server.ledger.journal import Event
-from accountant_server.service.catalog import Dataset, shape_of
+from accountant_server.service.dataset import Dataset, shape_of
 from accountant_server.service.datasets import Datasets
 from accountant_server.service.text import checked_reason, checked_text
 from privacy_accountant.v1 import admin_pb2 as pb
@@ -98,14 +99,14 @@ def _import(datasets: Datasets, by: Caller, header: Header, file: Path) -> pb.Lo
     )
     load = Load(report.pop("version"), shape_of(dataset.schema, table))
     summary = f"{'appended' if header.append else 'loaded'} {header.file_name} to {table}"
-    with datasets.changing(by, dataset.name) as (books, record):
+    with datasets.changing(by, dataset.name) as (transaction, record):
         replaced = record.loads.get(table)
         loads = {**record.loads, table: load}
-        save_dataset(books, record._replace(definition=definition, loads=loads))
+        save_dataset(transaction, record._replace(definition=definition, loads=loads))
         # No row count goes in: auditors read the journal, and may not see true values.
         through = header.loaded_through and definition["budget"]["loaded_through"]
         detail = {"table": table, "version": load.version, "through": through}
-        books.post(dataset.name, Event("load", by.name, summary, header.reason), detail)
+        transaction.post(dataset.name, Event("load", by.name, summary, header.reason), detail)
     if replaced:
         sources.discard(replaced.version)
     return pb.LoadTableResponse(table=table, **report)

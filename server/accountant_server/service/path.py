@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from accountant_server.errors import BudgetExhausted, Unavailable
+from accountant_server.kernel.noise.sampler import Sampler
 from accountant_server.ledger.accounts import read_accounts
-from accountant_server.ledger.books import Ledger
 from accountant_server.ledger.commit import Committer
 from accountant_server.ledger.limits import check_limits, fits
 from accountant_server.ledger.outcomes import Outcome, find_outcomes
-from accountant_server.privacy.noise import Sampler
+from accountant_server.ledger.transaction import Ledger
 from accountant_server.service.catalog import CatalogCache
 from accountant_server.service.refusals import RefusalLog
 from accountant_server.service.request import Request

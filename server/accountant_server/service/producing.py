@@ -6,15 +6,16 @@ from functools import lru_cache
 import numpy as np
 
 from accountant_server.errors import InvalidRequest
-from accountant_server.ledger.cells import Cells
-from accountant_server.privacy import mechanisms
-from accountant_server.privacy.budget import Budget
-from accountant_server.privacy.clipping import clipped_sum
-from accountant_server.privacy.mechanisms import Mechanism, NoiseKind
-from accountant_server.privacy.noise import Noise
-from accountant_server.privacy.pricing import Ask, Part, Quote, quote, quote_external
-from accountant_server.query.schema import MAX_BOUND, Schema
-from accountant_server.service.catalog import Catalog, Dataset
+from accountant_server.kernel.accounting import mechanisms
+from accountant_server.kernel.accounting.budget import Budget
+from accountant_server.kernel.accounting.mechanisms import Mechanism, NoiseKind
+from accountant_server.kernel.accounting.pricing import Ask, Part, Quote, quote, quote_external
+from accountant_server.kernel.noise.clipping import clipped_sum
+from accountant_server.kernel.noise.sampler import Noise
+from accountant_server.kernel.schema import MAX_BOUND, Schema
+from accountant_server.ledger.cell_spend import Cells
+from accountant_server.service.catalog import Catalog
+from accountant_server.service.dataset import Dataset
 from accountant_server.service.request import NOISE_KINDS, Price, Request, noise_kind_of, optional
 from privacy_accountant.v1 import accountant_pb2 as pb
 from privacy_accountant.values import from_value

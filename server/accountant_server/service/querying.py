@@ -9,31 +9,32 @@ from threading import Lock
 import numpy as np
 from cachetools import LRUCache, cached
 
-from accountant_server.engines.engine import Engine
-from accountant_server.errors import InvalidRequest
-from accountant_server.ledger.database import Database
-from accountant_server.ledger.outcomes import Held, find_held
-from accountant_server.privacy.amounts import FREE
-from accountant_server.privacy.mechanisms import NoiseKind
-from accountant_server.privacy.noise import Noise, Sampler
-from accountant_server.privacy.pricing import Ask, Part, Quote, quote
-from accountant_server.query.bounds import plan_bounds
-from accountant_server.query.finish import (
+from accountant_server.answers.finish import (
     ResultColumn,
     finish,
     known_errors,
     multiplier_for_error,
     selection_threshold,
 )
-from accountant_server.query.noisy import Noisy, add_noise
-from accountant_server.query.plan import MAX_GROUPS, Plan
-from accountant_server.query.planner import QueryOptions, plan_query
-from accountant_server.service.catalog import Catalog, Dataset
+from accountant_server.engines.engine import Engine
+from accountant_server.errors import InvalidRequest
+from accountant_server.kernel.accounting.amounts import FREE
+from accountant_server.kernel.accounting.mechanisms import NoiseKind
+from accountant_server.kernel.accounting.pricing import Ask, Part, Quote, quote
+from accountant_server.kernel.noise.sampler import Noise, Sampler
+from accountant_server.ledger.database import Database
+from accountant_server.ledger.outcomes import CachedMeasurement, find_held
+from accountant_server.service.catalog import Catalog
+from accountant_server.service.dataset import Dataset
 from accountant_server.service.reading import column_type
 from accountant_server.service.request import NOISE_KINDS, Price, Request, noise_kind_of, optional
 from accountant_server.service.reuse import Measured, Shelves, scales_seen, shelves_of
 from accountant_server.service.sources import Sources, sandbox_of, source_of
 from accountant_server.service.text import abridged
+from accountant_server.sql.bounds import plan_bounds
+from accountant_server.sql.noisy import Noisy, add_noise
+from accountant_server.sql.plan import MAX_GROUPS, Plan
+from accountant_server.sql.planner import QueryOptions, plan_query
 from privacy_accountant.v1 import accountant_pb2 as pb
 from privacy_accountant.values import from_value
 
@@ -137,7 +138,7 @@ class Query(Request):
             multiplier=None if error is None else multiplier_for_error(plan, error),
         )
         reuses = bool(prepared.shelves) and not (message.fresh or message.sandbox)
-        held: dict[str, Held] = {}
+        held: dict[str, CachedMeasurement] = {}
         if reuses:
             with self._tools.database.reading() as session:
                 held = find_held(session, prepared.shelves)

@@ -3,12 +3,13 @@
 from functools import cache
 from itertools import product
 
-from accountant_server.ledger.books import Ledger
-from accountant_server.ledger.catalog import Caller
+from accountant_server.kernel.accounting.amounts import Cost
+from accountant_server.kernel.schema import Column, Schema
+from accountant_server.ledger.callers import Caller
 from accountant_server.ledger.limits import lowest
-from accountant_server.privacy.amounts import Cost
-from accountant_server.query.schema import Column, Schema
-from accountant_server.service.catalog import OVERSEERS, Dataset
+from accountant_server.ledger.transaction import Ledger
+from accountant_server.service.catalog import OVERSEERS
+from accountant_server.service.dataset import Dataset
 from privacy_accountant.v1 import accountant_pb2 as pb
 from privacy_accountant.values import to_value
 
@@ -21,8 +22,7 @@ def column_type(name: str) -> pb.ColumnType.ValueType:
 
 def unit_in_words(schema: Schema) -> str:
     """A period in the unit is spelled out, as the guarantee is then for one period at a time."""
-    tables = list(schema.private_tables.values())
-    periods = {name: tables[0].columns[name].period if tables else None for name in schema.unit}
+    periods = dict.fromkeys(schema.unit) | {n: c.period for n, c in schema.unit_columns.items()}
     words = [name for name, period in periods.items() if not period]
     return " per ".join([*words, *filter(None, periods.values())]) or "row"
 

@@ -4,8 +4,8 @@ import threading
 from contextlib import suppress
 
 from accountant_server.errors import BudgetExhausted, Unavailable
-from accountant_server.ledger.books import Ledger
 from accountant_server.ledger.journal import Event
+from accountant_server.ledger.transaction import Ledger
 from accountant_server.service.text import abridged
 
 _Run = tuple[int, Event, BudgetExhausted]  # how many are not yet journalled, and the last of them
@@ -39,5 +39,5 @@ class RefusalLog:
         detail = {**refusal.metadata, "refused": event.kind, "count": count}
         event = event._replace(kind="refusal", summary=abridged(event.summary, 500))
         # The refusal stands whether or not it can be recorded.
-        with suppress(Unavailable), self._ledger.books([dataset]) as books:
-            books.post(dataset, event, detail, occurrences=count)
+        with suppress(Unavailable), self._ledger.transaction([dataset]) as transaction:
+            transaction.post(dataset, event, detail, occurrences=count)

@@ -17,8 +17,13 @@ from accountant_server.errors import (
     RequestIdConflict,
     Unavailable,
 )
-from accountant_server.ledger.catalog import Caller
-from accountant_server.ledger.cells import (
+from accountant_server.kernel.accounting.amounts import FREE, Cost
+from accountant_server.kernel.accounting.budget import Budget
+from accountant_server.kernel.accounting.mechanisms import NoiseKind, to_record
+from accountant_server.kernel.accounting.pricing import Quote
+from accountant_server.kernel.noise.sampler import Noise
+from accountant_server.ledger.callers import Caller
+from accountant_server.ledger.cell_spend import (
     Cells,
     cells_from_text,
     cells_to_text,
@@ -28,13 +33,9 @@ from accountant_server.ledger.cells import (
 from accountant_server.ledger.commit import Claim, Posting
 from accountant_server.ledger.journal import Event
 from accountant_server.ledger.limits import Debit
-from accountant_server.ledger.outcomes import Held, Outcome
-from accountant_server.privacy.amounts import FREE, Cost
-from accountant_server.privacy.budget import Budget
-from accountant_server.privacy.mechanisms import NoiseKind, to_record
-from accountant_server.privacy.noise import Noise
-from accountant_server.privacy.pricing import Quote
-from accountant_server.service.catalog import Catalog, Dataset
+from accountant_server.ledger.outcomes import CachedMeasurement, Outcome
+from accountant_server.service.catalog import Catalog
+from accountant_server.service.dataset import Dataset
 from accountant_server.service.text import checked_reason, checked_text
 from privacy_accountant.transport import MAX_MESSAGE_BYTES
 from privacy_accountant.v1 import accountant_pb2 as pb
@@ -88,7 +89,7 @@ class Request(ABC):
     fits = True
     draw: tuple[NDArray[np.float64], Noise] | None = None  # true values that await their noise
     noisy: NDArray[np.float64]
-    kept: Mapping[str, Held] = {}
+    kept: Mapping[str, CachedMeasurement] = {}
     response: Response | InvalidRequest | None  # None: rows were read, but measuring failed
 
     def __init__(self, message: Message, token_hash: str) -> None:

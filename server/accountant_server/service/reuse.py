@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 import orjson
 
-from accountant_server.ledger.outcomes import Held
-from accountant_server.privacy.mechanisms import NoiseKind
-from accountant_server.privacy.noise import Floats
-from accountant_server.privacy.pricing import Quote, combine
-from accountant_server.query.noisy import Keys, Noisy
-from accountant_server.query.plan import Plan
-from accountant_server.service.catalog import Dataset
+from accountant_server.kernel.accounting.mechanisms import NoiseKind
+from accountant_server.kernel.accounting.pricing import Quote, combine
+from accountant_server.kernel.noise.sampler import Floats
+from accountant_server.ledger.outcomes import CachedMeasurement
+from accountant_server.service.dataset import Dataset
+from accountant_server.sql.noisy import Keys, Noisy
+from accountant_server.sql.plan import Plan
 
 Shelves = Mapping[str, Sequence[int]]  # under each storage key, which of a plan's measurements
 
@@ -46,7 +46,9 @@ class Measured:
     threshold: float | None = None
 
     @classmethod
-    def from_shelves(cls, plan: Plan, shelves: Shelves, held: Mapping[str, Held]) -> "Measured":
+    def from_shelves(
+        cls, plan: Plan, shelves: Shelves, held: Mapping[str, CachedMeasurement]
+    ) -> "Measured":
         measured = cls([None] * len(plan.measurements), [None] * len(plan.measurements))
         for key, (_, body) in held.items():
             header, _, numbers = body.partition(b"\n")
@@ -68,7 +70,9 @@ class Measured:
                 new = combine(held, held_scale, new, noise.scale)
             self.values[index], self.scales[index] = new, quote.scales[index]
 
-    def to_shelves(self, shelves: Shelves, quote: Quote, most_bytes: int) -> dict[str, Held]:
+    def to_shelves(
+        self, shelves: Shelves, quote: Quote, most_bytes: int
+    ) -> dict[str, CachedMeasurement]:
         """Those that the quote drew for, and that are small enough to keep."""
         kept = {}
         for key, shelf in shelves.items():
@@ -77,11 +81,15 @@ class Measured:
                 scales = [quote.scales[index] for index in shelf]
                 header = [scales, [vector.size for vector in vectors], self.keys, self.threshold]
                 numbers = (vector.astype("<f8", copy=False).tobytes() for vector in vectors)
-                kept[key] = Held(scales[0], b"".join([orjson.dumps(header), b"\n", *numbers]))
+                kept[key] = CachedMeasurement(
+                    scales[0], b"".join([orjson.dumps(header), b"\n", *numbers])
+                )
         return kept
 
 
-def scales_seen(shelves: Shelves, held: Mapping[str, Held], quote: Quote) -> dict[str, float]:
+def scales_seen(
+    shelves: Shelves, held: Mapping[str, CachedMeasurement], quote: Quote
+) -> dict[str, float]:
     """What each shelf that this quote pays for held when it was priced."""
     return {
         key: held[key].scale if key in held else math.inf

@@ -13,12 +13,12 @@ from pathlib import Path
 
 from accountant_server.engines.duckdb_engine import DuckDb
 from accountant_server.engines.engine import Engine
-from accountant_server.engines.importing import FileOptions, LoadReport, import_file
 from accountant_server.engines.live import LiveSource
 from accountant_server.engines.sandbox import made_up
 from accountant_server.errors import InvalidRequest
-from accountant_server.query.schema import Schema
-from accountant_server.service.catalog import Dataset
+from accountant_server.ingest import FileOptions, LoadReport, import_file
+from accountant_server.kernel.schema import Schema
+from accountant_server.service.dataset import Dataset
 
 _ABANDONED_SECONDS = 86_400
 # By a URL's scheme: the module in `engines`, which is also the extra with its driver, and class.

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from accountant_server.errors import InvalidRequest
-from accountant_server.ledger import catalog as stored
+from accountant_server.ledger import callers as stored
 from accountant_server.ledger.accounts import SERVICE
-from accountant_server.ledger.books import Books, Ledger
-from accountant_server.ledger.catalog import REVOKED, Caller, Token
+from accountant_server.ledger.callers import REVOKED, Caller, Token
 from accountant_server.ledger.journal import Event
-from accountant_server.ledger.marks import Marks
+from accountant_server.ledger.marks import HighWaterMarks
 from accountant_server.ledger.tables import SECOND
+from accountant_server.ledger.transaction import Ledger, Transaction
 from accountant_server.locations import sync_to_disk
 from accountant_server.service.catalog import CatalogCache, hash_token
 from accountant_server.service.request import optional
@@ -41,14 +41,14 @@ def _lifetime(request: pb.CreateTokenRequest | pb.RotateTokenRequest) -> int | N
 class _Keyring:
     """All callers and tokens, while the service's own account is locked."""
 
-    def __init__(self, books: Books, marks: Marks) -> None:
-        self.books = books
-        self.callers = stored.read_callers(books.session)
-        self.tokens = stored.read_tokens(books.session, marks)
+    def __init__(self, transaction: Transaction, marks: HighWaterMarks) -> None:
+        self.transaction = transaction
+        self.callers = stored.read_callers(transaction.session)
+        self.tokens = stored.read_tokens(transaction.session, marks)
         self.ends: dict[str, int] = {}
 
     def working(self, name: str) -> list[Token]:
-        return [t for t in self.tokens if t.caller == name and t.works_at(self.books.at)]
+        return [t for t in self.tokens if t.caller == name and t.works_at(self.transaction.at)]
 
     def ended(self, name: str, moment: int = REVOKED) -> list[Token]:
         """Those of the caller's tokens that change by ending then."""
@@ -58,10 +58,10 @@ class _Keyring:
         return changed
 
     def issue(self, caller: Caller, lifetime: int | None, changed: list[Token]) -> str:
-        secret, at = f"pa_{secrets.token_urlsafe(32)}", self.books.at
+        secret, at = f"pa_{secrets.token_urlsafe(32)}", self.transaction.at
         expires_at = None if lifetime is None else at + lifetime
         token = Token(hash_token(secret), caller.name, at, expires_at, revoked=False)
-        stored.save_caller(self.books.session, caller, [*changed, token])
+        stored.save_caller(self.transaction.session, caller, [*changed, token])
         return secret
 
     def record(self, by: str, verb: str, caller: Caller, reason: str) -> None:
@@ -70,9 +70,9 @@ class _Keyring:
             "token", by, f"{verb} the {caller.role} {caller.name}", checked_reason(reason)
         )
         detail = {"caller": caller.name, "role": caller.role}
-        for dataset in self.books.accounts:
+        for dataset in self.transaction.accounts:
             granted = {"datasets": sorted(caller.datasets)} if dataset == SERVICE else {}
-            self.books.post(dataset, event, detail | granted)
+            self.transaction.post(dataset, event, detail | granted)
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ class Tokens:
             lifetime = _lifetime(request)
             if lifetime is None and last.expires_at is not None:
                 lifetime = last.expires_at - last.created_at
-            fading = keyring.ended(caller.name, keyring.books.at + grace)
+            fading = keyring.ended(caller.name, keyring.transaction.at + grace)
             keyring.record(by.name, "rotated the token of", caller, request.reason)
             secret = keyring.issue(caller, lifetime, fading)
         if caller.name == FIRST_ADMIN and self.admin_token_file.exists():
@@ -137,7 +137,7 @@ class Tokens:
                     " another administrator first."
                 )
             keyring.record(by.name, "revoked", caller, request.reason)
-            stored.save_caller(keyring.books.session, caller, keyring.ended(caller.name))
+            stored.save_caller(keyring.transaction.session, caller, keyring.ended(caller.name))
         return pb.RevokeTokenResponse()
 
     def list(self, _by: Caller, _request: pb.ListTokensRequest) -> pb.ListTokensResponse:
@@ -158,8 +158,8 @@ class Tokens:
 
     @contextmanager
     def _keyring(self, *datasets: str, create: bool = False) -> Iterator[_Keyring]:
-        with self.ledger.books([SERVICE, *datasets], create=create) as books:
-            keyring = _Keyring(books, self.ledger.marks)
+        with self.ledger.transaction([SERVICE, *datasets], create=create) as transaction:
+            keyring = _Keyring(transaction, self.ledger.marks)
             yield keyring
         self.ledger.marks.end_tokens(keyring.ends)
 

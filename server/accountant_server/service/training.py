@@ -10,11 +10,11 @@ from concurrent.futures.process import BrokenProcessPool
 from typing import TypeVar
 
 from accountant_server.errors import Unavailable
-from accountant_server.privacy.amounts import Cost
-from accountant_server.privacy.budget import Budget
-from accountant_server.privacy.mechanisms import Mechanism, TrainingRun
-from accountant_server.privacy.pricing import Quote, quote_external, reprice
-from accountant_server.privacy.training import least_noise_multiplier
+from accountant_server.kernel.accounting.amounts import Cost
+from accountant_server.kernel.accounting.budget import Budget
+from accountant_server.kernel.accounting.mechanisms import Mechanism, TrainingRun
+from accountant_server.kernel.accounting.pricing import Quote, quote_external, reprice
+from accountant_server.kernel.accounting.training import least_noise_multiplier
 
 Result = TypeVar("Result")
 

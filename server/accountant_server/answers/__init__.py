@@ -1,0 +1,1 @@
+"""From noisy values to a table with intervals."""

@@ -1,0 +1,154 @@
+"""From noisy measurements to a table. All of it is post-processing: it sees no exact value."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from accountant_server.answers import formulas
+from accountant_server.answers.estimates import CONFIDENCE, Interval, Linear, Totals
+from accountant_server.answers.layout import Layout, whole_counts
+from accountant_server.errors import InvalidRequest
+from accountant_server.kernel.accounting import limits
+from accountant_server.kernel.accounting.pricing import Quote
+from accountant_server.kernel.noise.sampler import Floats, Noise
+from accountant_server.kernel.schema import ColumnType
+from accountant_server.sql.evaluation import Values, as_column, evaluate, sort_order
+from accountant_server.sql.expression import TRUE, Expression
+from accountant_server.sql.noisy import Noisy, threshold
+from accountant_server.sql.plan import OutputColumn, Plan
+
+
+@dataclass(frozen=True, slots=True)
+class ResultColumn:
+    """Answers to one plan may share arrays, so leave them unchanged."""
+
+    name: str
+    type: ColumnType
+    is_key: bool
+    values: NDArray[Any]  # float64, objects for text, or else int64
+    nulls: NDArray[np.bool_]
+    low: Floats | None = None  # only a noisy number has an interval
+    high: Floats | None = None
+
+
+def finish(plan: Plan, noisy: Noisy, noises: Sequence[Noise]) -> list[ResultColumn]:
+    """`noises` are those that the measurements have in the end, after any reuse or refinement."""
+    shown = plan.presentation
+    with np.errstate(all="ignore"):
+        answer = _Answer(plan, noisy, noises)
+        columns = list(map(answer.column, plan.columns, shown.outputs))
+        if shown.having == TRUE and not shown.order and shown.window == slice(None):
+            return columns
+        rows = answer.chosen_rows()
+    return [
+        replace(
+            column,
+            values=column.values[rows],
+            nulls=column.nulls[rows],
+            low=None if column.low is None else column.low[rows],
+            high=None if column.high is None else column.high[rows],
+        )
+        for column in columns
+    ]
+
+
+class _Answer:
+    def __init__(self, plan: Plan, noisy: Noisy, noises: Sequence[Noise]) -> None:
+        self._shown = plan.presentation
+        if not plan.selects_keys and Layout not in plan.derived:
+            plan.derived[Layout] = Layout(plan, None)
+        layout: Layout = plan.derived.get(Layout) or Layout(plan, noisy.keys)
+        by_group = [
+            np.asarray(values).reshape(layout.groups, measurement.width)
+            for values, measurement in zip(noisy.values, plan.measurements, strict=True)
+        ]
+        self._layout, self._by_group = layout, Totals(by_group, noises)
+        self._totals = Totals(list(map(layout.add_up, by_group)), noises, layout.members)
+        self._estimates: dict[int, Interval] = {}
+
+    def _estimate(self, index: int) -> Interval:
+        if index not in self._estimates:
+            estimate = self._shown.estimates[index]
+            found = estimate.estimate(self._totals, CONFIDENCE)
+            if self._shown.whole_counts and isinstance(estimate, Linear) and estimate.is_count:
+                whole = self._layout.add_up(whole_counts(estimate.value(self._by_group)))
+                low = np.clip(found.low, 0, whole)
+                found = Interval(whole, low, np.maximum(found.high, whole))
+            self._estimates[index] = found
+        return self._estimates[index]
+
+    def _evaluate(self, value: Expression) -> Values:
+        given = {
+            part: pa.array(self._estimate(part.setting).value, from_pandas=True)
+            for part in value.walk()
+            if part.operation == "estimate"
+        }
+        return as_column(evaluate(value, self._layout.given | given), self._layout.rows)
+
+    def column(self, output: OutputColumn, value: Expression) -> ResultColumn:
+        heading = output.name, output.type, output.is_key
+        if output.is_key:
+            if value not in self._layout.columns:
+                self._layout.columns[value] = _arrays(self._evaluate(value), output.type)
+            return ResultColumn(*heading, *self._layout.columns[value])
+        if value.operation == "estimate" and output.has_interval:
+            values, low, high = self._estimate(value.setting)
+            typed = values if output.type == "float" else values.astype(np.int64)
+            return ResultColumn(*heading, typed, np.zeros(len(values), bool), low, high)
+        values, nulls = _arrays(self._evaluate(value), output.type)
+        if not output.has_interval:
+            return ResultColumn(*heading, values, nulls)
+        low, high, _ = formulas.interval(value, self._shown.estimates, self._totals, self._evaluate)
+        low = np.where(nulls | np.isnan(low), -np.inf, np.minimum(low, values))
+        high = np.where(nulls | np.isnan(high), np.inf, np.maximum(high, values))
+        return ResultColumn(*heading, values, nulls, low, high)
+
+    def chosen_rows(self) -> NDArray[np.int64]:
+        shown = self._shown
+        order = [(self._evaluate(o.expression), o.descending, o.nulls_first) for o in shown.order]
+        rows = sort_order(order) if order else np.arange(self._layout.rows)
+        if shown.having != TRUE:
+            rows = rows[_arrays(self._evaluate(shown.having), "bool")[0][rows] == 1]
+        return rows[shown.window]
+
+
+def _arrays(column: Values, type: ColumnType) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    nulls = column.is_null().to_numpy(zero_copy_only=False)
+    column = column.cast(pa.int64()) if type == "bool" else column
+    return column.fill_null("" if type == "text" else 0).to_numpy(zero_copy_only=False), nulls
+
+
+def known_errors(plan: Plan, noises: Sequence[Noise]) -> list[float | None]:
+    """The 95% half-width of each output that is a count or a sum. A subtotal's is wider."""
+    if Linear not in plan.derived:
+        shown = plan.presentation
+        plan.derived[Linear] = [formulas.linear_form(o, shown.estimates) for o in shown.outputs]
+    totals = Totals((), noises)
+    return [form and form.half_width(totals, CONFIDENCE) for form in plan.derived[Linear]]
+
+
+def multiplier_for_error(plan: Plan, max_error: float) -> float:
+    """The noise multiplier at which the least exact count or sum has that 95% half-width."""
+    limits.check_size("max_error", max_error)
+    forms = [e for e in plan.presentation.estimates if isinstance(e, Linear) and e.asked_for]
+    if not forms:
+        raise InvalidRequest(
+            "max_error is the error of counts and sums, and this query has none: the error of a"
+            " mean or a quantile depends on the rows. Give epsilon or share, or add COUNT(*)."
+        )
+    noises = [
+        Noise(plan.mechanism, each.sensitivity / float(each.weight) ** (1 / plan.limits.power))
+        for each in plan.measurements
+    ]
+    widest: float = max(form.half_width(Totals((), noises), CONFIDENCE) for form in forms)
+    return max_error / widest * (1 - 1e-9)  # pricing rounds toward more noise
+
+
+def selection_threshold(plan: Plan, quote: Quote) -> float | None:
+    """The noisy, weighted count of units that a key had to reach, where keys were drawn."""
+    least = threshold(plan, quote)
+    return None if least is None else least / plan.measurements[0].scale

@@ -1,0 +1,1 @@
+"""Budgets, policies and prices."""

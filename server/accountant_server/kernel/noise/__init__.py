@@ -1,0 +1,1 @@
+"""Exact noise, the threshold for private keys, and clipped sums of vectors."""

@@ -1,0 +1,64 @@
+"""Lets threads that arrive together have their work done in one go."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+
+_MOST_ITEMS = 2000  # a group closes once it holds this many
+
+
+class _Turn(Generic[Item]):
+    __slots__ = ("done", "error", "items", "wake")
+
+    def __init__(self, items: Sequence[Item]) -> None:
+        self.items = items
+        self.done = False
+        self.error: BaseException | None = None
+        self.wake = threading.Lock()
+        self.wake.acquire()
+
+
+class GroupCommit(Generic[Item]):
+    """The thread at the head of the queue works for all behind it, so a lone caller never waits."""
+
+    def __init__(self, work: Callable[[list[Item]], None]) -> None:
+        self._work = work
+        self._lock = threading.Lock()
+        self._queue: deque[_Turn[Item]] = deque()
+
+    def run(self, items: Sequence[Item]) -> None:
+        turn = _Turn(items)
+        with self._lock:
+            self._queue.append(turn)
+            leads = len(self._queue) == 1
+        if not leads:
+            turn.wake.acquire()
+        if not turn.done:
+            self._lead()
+        if turn.error:
+            raise turn.error
+
+    def _lead(self) -> None:
+        group: list[_Turn[Item]] = []
+        items: list[Item] = []
+        with self._lock:
+            for turn in self._queue:
+                if len(items) >= _MOST_ITEMS:
+                    break
+                group.append(turn)
+                items += turn.items
+        error = None
+        try:
+            self._work(items)
+        except BaseException as failure:
+            error = failure
+        with self._lock:
+            for turn in group:
+                self._queue.popleft()
+                turn.done, turn.error = True, error
+                turn.wake.release()
+            if self._queue:
+                self._queue[0].wake.release()

@@ -1,1 +1,0 @@
-"""Policies, calibration and noise. Pure: no I/O, no SQL, no protobuf."""

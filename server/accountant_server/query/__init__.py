@@ -1,1 +1,0 @@
-"""Public schemas, SQL to plans, and noisy measurements to tables. Pure."""

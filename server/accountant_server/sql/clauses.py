@@ -1,0 +1,119 @@
+"""One SELECT with its FROM and WHERE resolved, and the reading of its GROUP BY."""
+
+import itertools
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from sqlglot import exp
+
+from accountant_server.errors import InvalidRequest
+from accountant_server.kernel.schema import Schema
+from accountant_server.sql.domains import Domains
+from accountant_server.sql.expression import Expression
+from accountant_server.sql.parsing import only
+from accountant_server.sql.relation import Rows
+from accountant_server.sql.scope import Binder, Field
+
+MAX_KEYS = 16
+MAX_GROUPING_SETS = 64
+
+GroupingSets = list[frozenset[Expression]]
+
+
+@dataclass(frozen=True)
+class Select:
+    schema: Schema
+    part: exp.Select
+    items: Sequence[tuple[str, exp.Expr]]  # each output's name and definition
+    binder: Binder
+    rows: Rows
+
+    @cached_property
+    def domains(self) -> Domains:
+        return Domains(self.rows.condition)
+
+    @cached_property
+    def unit_fields(self) -> dict[Expression, Field]:
+        return {item.value: item for item in self.binder.fields if item.unit_part is not None}
+
+    def item_at(self, part: exp.Expr) -> exp.Expr:
+        """The output that an ordinal names; anything else stands for itself."""
+        if not (isinstance(part, exp.Literal) and not part.is_string and part.name.isdigit()):
+            return part
+        if len(part.name) > 9 or not 1 <= int(part.name) <= len(self.items):
+            raise InvalidRequest(f"The query has no output column number {part.name[:20]}.")
+        return self.items[int(part.name) - 1][1]
+
+    def grouping(self) -> tuple[list[Expression], GroupingSets]:
+        """The keys, in the order written, and each set of them that the answer is grouped by."""
+        group = self.part.args.get("group") or exp.Group()
+        only(group, "expressions", "all", "rollup", "cube", "grouping_sets")
+        elements = [
+            element
+            for name in ("expressions", "rollup", "cube", "grouping_sets")
+            for element in group.args.get(name) or ()
+        ]
+        if self.part.args.get("group") and not (elements or group.args.get("all")):
+            raise InvalidRequest("GROUP BY needs at least one key.")
+        if group.args.get("all") or self.part.args.get("distinct"):
+            elements += self._plain_items(bool(elements))
+        keys: list[Expression] = []
+        sets: GroupingSets = [frozenset()]
+        for element in elements:
+            choices = self._sets_of(element, keys)
+            sets = _few(sorted({a | b for a in sets for b in choices}, key=len, reverse=True))
+        return keys, sets
+
+    def _plain_items(self, grouped: bool) -> list[exp.Expr]:
+        distinct = self.part.args.get("distinct")
+        plain = [item for _, item in self.items if not self._aggregates(item)]
+        if distinct:
+            only(distinct)
+            if grouped or len(plain) < len(self.items):
+                raise InvalidRequest(
+                    "SELECT DISTINCT cannot go with aggregates or GROUP BY. Drop DISTINCT."
+                )
+        return [item for item in plain if not isinstance(item, exp.Literal)]
+
+    def _aggregates(self, item: exp.Expr) -> bool:
+        """Whether it holds an aggregate, or the alias of one."""
+        columns = [c for c in item.find_all(exp.Column) if self.binder.has_alias(c)]
+        named = {c.name.casefold() for c in columns if not self.binder.find(c)}
+        return any(
+            part.find(exp.AggFunc) for part in (item, *map(self.binder.aliases.__getitem__, named))
+        )
+
+    def _sets_of(self, element: exp.Expr, keys: list[Expression]) -> GroupingSets:
+        if isinstance(element, exp.GroupingSets):
+            return _few([one for each in element.expressions for one in self._sets_of(each, keys)])
+        if not isinstance(element, exp.Rollup | exp.Cube):
+            return [self._set_of(element, keys)]
+        parts = [self._set_of(each, keys) for each in element.expressions]
+        if not parts:
+            raise InvalidRequest(
+                "List the keys inside ROLLUP or CUBE, as in GROUP BY ROLLUP (a, b)."
+            )
+        if isinstance(element, exp.Rollup):
+            return _few([frozenset(), *itertools.accumulate(parts, operator.or_)])
+        sets: GroupingSets = [frozenset()]
+        for part in parts:
+            sets = _few(sets + [one | part for one in sets])
+        return sets
+
+    def _set_of(self, element: exp.Expr, keys: list[Expression]) -> frozenset[Expression]:
+        parts = element.expressions if isinstance(element, exp.Tuple) else [element]
+        values = [self.binder.bind(self.item_at(part)) for part in parts]
+        keys.extend(value for value in dict.fromkeys(values) if value not in keys)
+        if len(keys) > MAX_KEYS:
+            raise InvalidRequest(f"GROUP BY is past the limit of {MAX_KEYS} keys.")
+        return frozenset(values)
+
+
+def _few(sets: GroupingSets) -> GroupingSets:
+    if not 0 < len(sets) <= MAX_GROUPING_SETS:
+        raise InvalidRequest(
+            f"GROUP BY must come to between 1 and {MAX_GROUPING_SETS} sets of keys."
+        )
+    return sets

@@ -1,0 +1,99 @@
+"""The sensitivity rules: how far adding or removing one unit can move each measurement.
+
+A row adds at most `reach` to the sums of its group, so a unit with n[g] rows in group g moves them
+by at most reach · ‖n‖. The engine multiplies all that a unit adds by min(1, C/‖n‖), rounding
+toward zero, which leaves reach · C. The norm is L2 for Gaussian noise and L1 for Laplace.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+from accountant_server.answers.quantiles import Tree
+from accountant_server.errors import InvalidRequest
+from accountant_server.kernel.accounting.mechanisms import NoiseKind
+from accountant_server.sql.expression import Expression, digest_of
+from accountant_server.sql.plan import ContributionBounds, Key, Kind, Measurement
+from accountant_server.sql.relation import Rows, digests
+
+MAX_MEASUREMENTS = 64
+_WEIGHT_BITS = 20
+
+
+def limits_for(
+    rows: Rows,
+    keys: Sequence[Key],
+    mechanism: NoiseKind,
+    max_groups: int | None,
+    max_rows_per_group: int | None,
+) -> ContributionBounds:
+    power = 2 if mechanism == "gaussian" else 1
+    most_groups = min(rows.limit, math.prod(len(k.values or range(rows.limit)) for k in keys))
+    groups = min(max_groups or most_groups, most_groups)
+    most = rows.limit**power
+    allowed = min(most, groups * (max_rows_per_group or rows.limit) ** power)
+    return ContributionBounds(
+        power, allowed, groups, lowered=allowed < most or groups < most_groups
+    )
+
+
+def _root_rounded_up(value: int, power: int) -> float:
+    root = float(value) if power == 1 else math.sqrt(value)
+    while Fraction(root) ** power < value:
+        root = math.nextafter(root, math.inf)
+    return root
+
+
+class Measurements:
+    """Collects those of one query. Aggregates that ask for the same one share it."""
+
+    def __init__(
+        self, rows: Rows, restriction: Expression, keys: Sequence[Key], limits: ContributionBounds
+    ) -> None:
+        self._limits, self._weighted = limits, not rows.single
+        self._selects_keys = any(key.values is None for key in keys)
+        self._groups = digest_of(
+            rows.digest, restriction.digest, [(key.expression.digest, key.values) for key in keys]
+        )
+        self._found: list[Measurement] = []
+        if self._selects_keys:
+            self.add("selection", ())
+
+    def add(
+        self, kind: Kind, terms: tuple[Expression, ...], reach: int = 1, tree: Tree | None = None
+    ) -> tuple[int, int]:
+        """Its index and its scale. `reach` bounds the sum of the sizes of one row's terms."""
+        if tree and (terms[0].span.low < 0 or terms[0].span.high >= tree.leaves):
+            raise ValueError("a row could fall outside the leaves of its tree")
+        limits = self._limits
+        scale = 2 ** max(_WEIGHT_BITS + 1 - reach.bit_length(), 0) if self._weighted else 1
+        # A count of units sees a 0/1 vector over at most `groups` groups. A selection's vector has
+        # norm 1. A tree counts each row once on each level.
+        norm = {"units": limits.groups, "selection": 1}.get(kind, limits.rows)
+        moved = (reach * scale) ** limits.power * norm * (tree.levels if tree else 1)
+        kept_keys = limits.groups if self._selects_keys else None
+        fingerprint = digest_of(
+            self._groups, kind, digests(terms), scale, tree, limits.power, norm, kept_keys
+        )
+        for index, other in enumerate(self._found):
+            if other.fingerprint == fingerprint:
+                return index, scale
+        if len(self._found) >= MAX_MEASUREMENTS:
+            raise InvalidRequest(
+                f"The query needs more than {MAX_MEASUREMENTS} measurements. Split it, or use"
+                " GROUP BY in place of many similar aggregates."
+            )
+        sensitivity = _root_rounded_up(moved, limits.power)
+        self._found.append(
+            Measurement(kind, terms, scale, fingerprint, sensitivity, Fraction(1), tree)
+        )
+        return len(self._found) - 1, scale
+
+    def weighted(self) -> tuple[Measurement, ...]:
+        """Equal parts of the budget, but a third at least for selection, which gates the rest."""
+        count = len(self._found)
+        weights = [Fraction(1, count)] * count
+        if self._selects_keys and count > 3:
+            weights = [Fraction(1, 3)] + [Fraction(2, 3 * (count - 1))] * (count - 1)
+        return tuple(replace(m, weight=w) for m, w in zip(self._found, weights, strict=True))

@@ -1,0 +1,170 @@
+"""A plan: the exact integer sums that a query needs, and how its answer follows from them."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, Literal
+
+from accountant_server.answers.estimates import Estimate
+from accountant_server.answers.quantiles import Tree
+from accountant_server.errors import InvalidRequest
+from accountant_server.kernel.accounting.mechanisms import NoiseKind
+from accountant_server.kernel.schema import ColumnType
+from accountant_server.sql.expression import TRUE, Constant, Expression
+from accountant_server.sql.relation import Rows
+
+MAX_GROUPS = 1_000_000
+MAX_VALUES = 10_000_000  # in all the measurements of a query
+MAX_ANSWER_BYTES = 200_000_000
+
+Kind = Literal["count", "sum", "tree", "units", "selection"]
+
+
+@dataclass(frozen=True)
+class OutputColumn:
+    name: str
+    type: ColumnType
+    is_key: bool
+    has_interval: bool
+
+
+@dataclass(frozen=True)
+class Key:
+    expression: Expression
+    values: tuple[Constant, ...] | None  # sorted, with NULL last; None where keys are private
+
+    @cached_property
+    def positions(self) -> dict[Constant, int]:
+        return {value: position for position, value in enumerate(self.values or ())}
+
+    @cached_property
+    def run(self) -> range | None:
+        """The keys other than NULL, where they are consecutive integers."""
+        known = [value for value in self.values or () if value is not None]
+        if not known or not isinstance(first := known[0], int) or self.expression.type != "int":
+            return None
+        run = range(first, first + len(known))
+        return run if known == list(run) else None
+
+    @cached_property
+    def text_bytes(self) -> int:
+        return 4 + max((len(str(value).encode()) for value in self.values or ()), default=32)
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """`width` integers for each group. What a row adds depends on the kind:
+
+    count: 1, where its term is true.              sum: the value of each term.
+    tree: 1, to the leaf that its term names.      units: as count, but once for each unit.
+    selection: nothing; each unit spreads 1 over its groups.
+    """
+
+    kind: Kind
+    terms: tuple[Expression, ...]
+    scale: int  # multiplies the sums, which leaves room for weights below 1
+    fingerprint: str
+    sensitivity: float
+    weight: Fraction
+    tree: Tree | None = None
+
+    @property
+    def width(self) -> int:
+        return self.tree.nodes if self.tree else max(len(self.terms), 1)
+
+
+@dataclass(frozen=True)
+class ContributionBounds:
+    """What one unit may add. With n its rows in each group, its weight is min(1, C/‖n‖)."""
+
+    power: int  # of the norm: 2 for Gaussian noise, 1 for Laplace
+    rows: int  # C, raised to that power
+    groups: int
+    lowered: bool  # by the request, below what the schema declares
+
+
+@dataclass(frozen=True)
+class Ordering:
+    expression: Expression
+    descending: bool
+    nulls_first: bool
+
+
+@dataclass(frozen=True)
+class Presentation:
+    """All that happens after the noise. Its expressions read keys and estimates, not columns."""
+
+    estimates: tuple[Estimate, ...]
+    outputs: tuple[Expression, ...]
+    keys: Mapping[Expression, int] = field(default_factory=dict)  # as GROUP BY lists them
+    grouping_sets: tuple[frozenset[int], ...] = (frozenset(),)
+    having: Expression = TRUE
+    order: tuple[Ordering, ...] = ()
+    window: slice = field(default_factory=lambda: slice(None))  # OFFSET and LIMIT
+    whole_counts: bool = False
+
+    @property
+    def expressions(self) -> tuple[Expression, ...]:
+        return *self.outputs, self.having, *(ordering.expression for ordering in self.order)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    mechanism: NoiseKind
+    rows: Rows
+    cells: int | None
+    restriction: Expression  # true of just those rows of a private table that are in `cells`
+    keys: tuple[Key, ...]
+    limits: ContributionBounds
+    measurements: tuple[Measurement, ...]  # the selection, if any, comes first
+    columns: tuple[OutputColumn, ...]
+    presentation: Presentation
+    derived: dict[Any, Any] = field(default_factory=dict, repr=False)  # a cache, such as of SQL
+
+    @cached_property
+    def tables(self) -> frozenset[str]:
+        return frozenset(scan.table for scan in self.rows.scans())
+
+    @cached_property
+    def selects_keys(self) -> bool:
+        return any(key.values is None for key in self.keys)
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """The number of values of each declared key. Groups run through their product."""
+        return tuple(len(key.values or ()) for key in self.keys)
+
+    @cached_property
+    def groups(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def most_groups(self) -> int:
+        """How many groups the limits on an answer's rows and on its noisy values leave room for."""
+        sets = len(self.presentation.grouping_sets)
+        # Each operation after the noise makes a column too, with much less work than noise takes.
+        operations = sum(len(list(part.walk())) for part in self.presentation.expressions)
+        width = max(sum(each.width for each in self.measurements), operations // 5, 1)
+        row_bytes = sum(map(self._bytes, self.presentation.outputs))
+        by_size = min(MAX_VALUES // width, MAX_ANSWER_BYTES // row_bytes) // sets
+        return min(MAX_GROUPS // sets if self.selects_keys else MAX_GROUPS, by_size)
+
+    def check_selected(self, groups: int) -> None:
+        if groups > self.most_groups:
+            raise InvalidRequest(
+                f"More keys passed the threshold than the {self.most_groups:,} that this query"
+                " has room for. Group more coarsely, ask for fewer columns, or filter the rows."
+            )
+
+    def _bytes(self, output: Expression) -> int:
+        """What it adds to a row of the answer at most, if private keys are no longer than names."""
+        if output.type != "text":
+            return 25 if output.is_noisy else 11
+        if output.is_literal:
+            return 4 + len((output.setting or "").encode())
+        if output.operation == "key":
+            return self.keys[self.presentation.keys[output]].text_bytes
+        combine = sum if output.operation == "concatenate" else max
+        return combine(map(self._bytes, output.arguments))

@@ -1,0 +1,1 @@
+"""What to measure, and with what part of the cost. They see noisy values only."""
