@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -57,7 +58,8 @@ _STORED_TYPES: dict[ColumnType, tuple[str, ...]] = {
 }
 
 
-def draft(file: Path, options: FileOptions) -> str:
+def draft(files: Path | Sequence[Path], options: FileOptions) -> str:
+    (file,) = [files] if isinstance(files, Path) else files
     try:
         with closing(read_batches(file, file.name, options, None)) as batches:
             batch = next(batches)

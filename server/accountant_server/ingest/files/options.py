@@ -14,6 +14,8 @@ class FileOptions:
     date_order: str = ""
     encoding: str = ""
     sheet: str = ""
+    no_header: bool = False
+    no_quoting: bool = False
 
     @property
     def delimiters(self) -> str:
