@@ -17,11 +17,18 @@ class TokenMethods(Connection):
         *,
         role: Role,
         datasets: Names = (),
+        quota: float | None = None,
+        default_share: float | None = None,
+        default_max_error: float | None = None,
         expires_in: Duration | None = None,
         reason: str = "",
         timeout: float | None = None,
     ) -> Steps[str]:
-        """Creates a caller, and returns the only copy of its token."""
+        """Creates a caller, and returns the only copy of its token.
+
+        `quota` is the share of each dataset's budget that it may spend. A query of its that names
+        no cost takes `default_share`, or `default_max_error`.
+        """
         if role not in get_args(Role):
             raise InvalidRequest(f"The role must be one of {', '.join(get_args(Role))}.")
         request = build(
@@ -29,6 +36,9 @@ class TokenMethods(Connection):
             caller=caller,
             role=f"ROLE_{role.upper()}",
             datasets=names(datasets),
+            quota=quota,
+            default_share=default_share,
+            default_max_error=default_max_error,
             expires_in_seconds=seconds(expires_in),
             reason=reason,
         )

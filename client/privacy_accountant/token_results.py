@@ -7,7 +7,7 @@ from typing import Annotated, Literal, cast
 from privacy_accountant.results import Result, moment
 from privacy_accountant.v1 import admin_pb2 as admin_wire
 
-Role = Literal["analyst", "producer", "auditor", "admin"]
+Role = Literal["analyst", "producer", "steward", "auditor", "admin"]
 
 
 def _role(role: admin_wire.Role.ValueType) -> Role:
@@ -22,3 +22,6 @@ class Caller(Result):
     created_at: Annotated[datetime, moment]
     expires_at: Annotated[datetime | None, moment]
     revoked: bool
+    default_share: float | None
+    default_max_error: float | None
+    suspended: bool

@@ -15,6 +15,23 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Give callers access, and take it away.", no_args_is_help=True)
 
+Role = Annotated[
+    Literal["analyst", "producer", "steward", "auditor", "admin"],
+    typer.Option(help="What it may do."),
+]
+Datasets = Annotated[
+    list[str] | None, typer.Option(help="A dataset that it may use. Repeat for more.")
+]
+Quota = Annotated[
+    float | None,
+    typer.Option(metavar="SHARE", help="The most that it may spend of each dataset's budget."),
+]
+DefaultShare = Annotated[
+    float | None, typer.Option(metavar="SHARE", help="The cost of a query that names none.")
+]
+DefaultMaxError = Annotated[
+    float | None, typer.Option(metavar="ERROR", help="Or the error that such a query is held to.")
+]
 ExpiresIn = Annotated[
     float | None,
     typer.Option(parser=duration, metavar="DURATION", help="The token's life, such as 90d."),
@@ -25,26 +42,33 @@ ExpiresIn = Annotated[
 @with_connection_options
 def create(
     caller: CallerName,
-    role: Annotated[
-        Literal["analyst", "producer", "auditor", "admin"], typer.Option(help="What it may do.")
-    ],
-    dataset: Annotated[
-        list[str] | None, typer.Option(help="A dataset that it may use. Repeat for more.")
-    ] = None,
+    role: Role,
+    dataset: Datasets = None,
+    quota: Quota = None,
+    default_share: DefaultShare = None,
+    default_max_error: DefaultMaxError = None,
     expires_in: ExpiresIn = None,
     reason: Reason = "",
     as_json: AsJson = False,
 ) -> None:
     """Create a caller, and print the only copy of its token.
 
-    An analyst queries, a producer also releases and charges, and an auditor reads journals.
+    An analyst queries, a producer also releases and charges, a steward loads and erases rows,
+    and an auditor reads journals.
 
     Example:
-      accountant token create dashboards --role analyst --dataset hie
+      accountant token create dashboards --role analyst --dataset hie --default-share 0.01
     """
     with connect() as client:
         token = client.create_token(
-            caller, role=role, datasets=dataset or (), expires_in=expires_in, reason=reason
+            caller,
+            role=role,
+            datasets=dataset or (),
+            quota=quota,
+            default_share=default_share,
+            default_max_error=default_max_error,
+            expires_in=expires_in,
+            reason=reason,
         )
     _print_token(caller, token, as_json)
     if not dataset and role != "admin":

@@ -1,11 +1,10 @@
 """Who may use which dataset, as every replica sees it."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from accountant_server.errors import NotFound, Unauthenticated
-from accountant_server.ledger.callers import Caller, Token, read_callers, read_tokens
+from accountant_server.ledger.callers import Caller, Token, hash_token, read_callers, read_tokens
 from accountant_server.ledger.catalog import read_datasets
 from accountant_server.ledger.state import read_version
 from accountant_server.ledger.tables import now
@@ -13,11 +12,6 @@ from accountant_server.ledger.transaction import Ledger
 from accountant_server.service.dataset import Dataset
 
 OVERSEERS = frozenset({"admin", "auditor"})
-
-
-def hash_token(token: str) -> str:
-    """A token is 256 random bits, so a quick hash protects it as well as a slow one."""
-    return hashlib.sha256(token.encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -76,14 +70,16 @@ class CatalogCache:
             if read_version(session) == last.version:
                 return last
         with self._database.snapshot() as session:
+            version = read_version(session)  # first, so that the marks are no older
+            ends = self._marks.token_ends()
             known = {dataset.record.revision: dataset for dataset in last.datasets.values()}
             self.last = fresh = Catalog(
-                read_version(session),
+                version,
                 {
                     name: known.get(record.revision) or Dataset(record)
                     for name, record in sorted(read_datasets(session).items())
                 },
                 read_callers(session),
-                {token.hash: token for token in read_tokens(session, self._marks)},
+                {token.hash: token for token in read_tokens(session, ends)},
             )
         return fresh

@@ -1,29 +1,31 @@
 """Callers and their tokens. Only a token's hash is stored."""
 
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from accountant_server.errors import InvalidRequest
+from accountant_server.kernel.accounting import limits
 from accountant_server.ledger import callers as stored
-from accountant_server.ledger.accounts import SERVICE
-from accountant_server.ledger.callers import REVOKED, Caller, Token
-from accountant_server.ledger.journal import Event
-from accountant_server.ledger.marks import HighWaterMarks
+from accountant_server.ledger.callers import Caller
 from accountant_server.ledger.tables import SECOND
-from accountant_server.ledger.transaction import Ledger, Transaction
+from accountant_server.ledger.transaction import Ledger
 from accountant_server.locations import sync_to_disk
-from accountant_server.service.catalog import CatalogCache, hash_token
+from accountant_server.service.catalog import Catalog, CatalogCache
+from accountant_server.service.keyring import Keyring, open_keyring
+from accountant_server.service.quotas import put_quota
 from accountant_server.service.request import optional
-from accountant_server.service.text import checked_caller, checked_reason
+from accountant_server.service.text import checked_caller
 from privacy_accountant.v1 import admin_pb2 as pb
 
 FIRST_ADMIN = "admin"
 ROLES = {pb.Role.Value(name): name.removeprefix("ROLE_").lower() for name in pb.Role.keys()[1:]}
+MOST_OVERRUNS = 3  # in a day
 
+_DAY = 86_400 * SECOND
 _MAX_SECONDS = 100 * 366 * 86_400
 
 
@@ -38,41 +40,32 @@ def _lifetime(request: pb.CreateTokenRequest | pb.RotateTokenRequest) -> int | N
     return None if seconds is None else _microseconds("token's lifetime", seconds)
 
 
-class _Keyring:
-    """All callers and tokens, while the service's own account is locked."""
-
-    def __init__(self, transaction: Transaction, marks: HighWaterMarks) -> None:
-        self.transaction = transaction
-        self.callers = stored.read_callers(transaction.session)
-        self.tokens = stored.read_tokens(transaction.session, marks)
-        self.ends: dict[str, int] = {}
-
-    def working(self, name: str) -> list[Token]:
-        return [t for t in self.tokens if t.caller == name and t.works_at(self.transaction.at)]
-
-    def ended(self, name: str, moment: int = REVOKED) -> list[Token]:
-        """Those of the caller's tokens that change by ending then."""
-        own = [token for token in self.tokens if token.caller == name]
-        changed = [after for token in own if (after := token.ended_at(moment)) != token]
-        self.ends |= {token.hash: moment for token in changed}
-        return changed
-
-    def issue(self, caller: Caller, lifetime: int | None, changed: list[Token]) -> str:
-        secret, at = f"pa_{secrets.token_urlsafe(32)}", self.transaction.at
-        expires_at = None if lifetime is None else at + lifetime
-        token = Token(hash_token(secret), caller.name, at, expires_at, revoked=False)
-        stored.save_caller(self.transaction.session, caller, [*changed, token])
-        return secret
-
-    def record(self, by: str, verb: str, caller: Caller, reason: str) -> None:
-        """In the journal of each dataset granted too, where its auditors can see it."""
-        event = Event(
-            "token", by, f"{verb} the {caller.role} {caller.name}", checked_reason(reason)
-        )
-        detail = {"caller": caller.name, "role": caller.role}
-        for dataset in self.transaction.accounts:
-            granted = {"datasets": sorted(caller.datasets)} if dataset == SERVICE else {}
-            self.transaction.post(dataset, event, detail | granted)
+def checked_terms(
+    catalog: Catalog, by: Caller, name: str, request: Any
+) -> tuple[Caller, float | None]:
+    """The caller and the quota that a request for a token, or for a group's grant, describes."""
+    if request.role not in ROLES:
+        raise InvalidRequest(f"Give one of the roles {', '.join(ROLES.values())}.")
+    role, datasets = ROLES[request.role], frozenset(request.datasets)
+    if role == "admin" and datasets:
+        raise InvalidRequest("An administrator may use every dataset, so name none.")
+    for dataset in datasets:
+        catalog.dataset(by, dataset, even_archived=True)
+    quota, share, error = (
+        optional(request, field) for field in ("quota", "default_share", "default_max_error")
+    )
+    for what, value in (("quota", quota), ("default share", share)):
+        if value is not None:
+            limits.check_range(f"The {what}, a part of the budget,", value, limits.LEAST_SHARE, 1)
+    if quota is not None and not datasets:
+        raise InvalidRequest("A quota applies to the datasets that are named, and none is.")
+    if share is not None and error is not None:
+        raise InvalidRequest("Give a default share or a default error, not both.")
+    if error is not None:
+        limits.check_size("The default error", error)
+    if share is not None and quota is not None and share > quota:
+        raise InvalidRequest("The default share is more than the quota, so no query would fit.")
+    return Caller(name, role, datasets, share, error), quota
 
 
 @dataclass(frozen=True)
@@ -83,7 +76,7 @@ class Tokens:
 
     def bootstrap(self, *, replace: bool) -> None:
         """At the first start, or when asked, gives the first administrator a token."""
-        with self._keyring(create=True) as keyring:
+        with open_keyring(self.ledger, create=True) as keyring:
             if keyring.callers and not replace:
                 return
             admin = Caller(FIRST_ADMIN, "admin", frozenset())
@@ -93,21 +86,16 @@ class Tokens:
 
     def create(self, by: Caller, request: pb.CreateTokenRequest) -> pb.CreateTokenResponse:
         name = checked_caller(request.caller)
-        if request.role not in ROLES:
-            raise InvalidRequest(f"Give one of the roles {', '.join(ROLES.values())}.")
-        caller = Caller(name, ROLES[request.role], frozenset(request.datasets))
-        if caller.role == "admin" and caller.datasets:
-            raise InvalidRequest("An administrator may use every dataset, so name none.")
-        catalog = self.catalog.current()
-        for dataset in caller.datasets:
-            catalog.dataset(by, dataset, even_archived=True)
-        with self._keyring(*caller.datasets) as keyring:
+        caller, quota = checked_terms(self.catalog.current(), by, name, request)
+        with open_keyring(self.ledger, *caller.datasets) as keyring:
             if keyring.working(name):
                 raise InvalidRequest(
                     f'"{name}" has a token already. Rotate it for a new one, or revoke it and then'
                     " create it with another role or other datasets."
                 )
             keyring.record(by.name, "created", caller, request.reason)
+            for dataset in caller.datasets if quota is not None else ():
+                put_quota(keyring.transaction, dataset, name, quota, by.name, request.reason)
             # An expired token must not gain the new role if the clock is set back.
             secret = keyring.issue(caller, _lifetime(request), keyring.ended(name))
         return pb.CreateTokenResponse(token=secret)
@@ -115,7 +103,7 @@ class Tokens:
     def rotate(self, by: Caller, request: pb.RotateTokenRequest) -> pb.RotateTokenResponse:
         grace = _microseconds("grace period", request.grace_seconds)
         with self._keyring_of(request.caller) as (keyring, caller):
-            last = [token for token in keyring.tokens if token.caller == caller.name][-1]
+            last = keyring.own(caller.name)[-1]
             if last.revoked:
                 raise InvalidRequest(f'"{caller.name}" is revoked. Create it again instead.')
             lifetime = _lifetime(request)
@@ -137,8 +125,23 @@ class Tokens:
                     " another administrator first."
                 )
             keyring.record(by.name, "revoked", caller, request.reason)
-            stored.save_caller(keyring.transaction.session, caller, keyring.ended(caller.name))
+            keyring.end_for_good(*(token.hash for token in keyring.own(caller.name)))
+            stored.save_caller(keyring.session, caller, keyring.ended(caller.name))
         return pb.RevokeTokenResponse()
+
+    def note_overrun(self, caller_name: str) -> None:
+        """Whether a query overruns can depend on the data, so a caller gets few chances to see."""
+        with self._keyring_of(caller_name) as (keyring, caller):
+            if caller.suspended:
+                return
+            at = keyring.transaction.at
+            earlier = stored.read_overruns(keyring.session, caller.name)
+            moments = [*(moment for moment in earlier if moment > at - _DAY), at]
+            suspended = len(moments) >= MOST_OVERRUNS
+            stored.save_overruns(keyring.session, caller.name, moments, suspended=suspended)
+            if suspended:
+                reason = f"{len(moments)} of its queries overran a limit within a day"
+                keyring.record("server", "suspended", caller, reason, kind="suspend")
 
     def list(self, _by: Caller, _request: pb.ListTokensRequest) -> pb.ListTokensResponse:
         catalog, response = self.catalog.current(), pb.ListTokensResponse()
@@ -150,6 +153,9 @@ class Tokens:
                 role=f"ROLE_{caller.role.upper()}",
                 datasets=sorted(caller.datasets),
                 revoked=token.revoked,
+                default_share=caller.default_share,
+                default_max_error=caller.default_max_error,
+                suspended=caller.suspended,
             )
             listed.created_at.FromMicroseconds(token.created_at)
             if token.expires_at is not None:
@@ -157,15 +163,8 @@ class Tokens:
         return response
 
     @contextmanager
-    def _keyring(self, *datasets: str, create: bool = False) -> Iterator[_Keyring]:
-        with self.ledger.transaction([SERVICE, *datasets], create=create) as transaction:
-            keyring = _Keyring(transaction, self.ledger.marks)
-            yield keyring
-        self.ledger.marks.end_tokens(keyring.ends)
-
-    @contextmanager
-    def _keyring_of(self, name: str) -> Iterator[tuple[_Keyring, Caller]]:
-        with self._keyring(*self.catalog.current().caller(name).datasets) as keyring:
+    def _keyring_of(self, name: str) -> Iterator[tuple[Keyring, Caller]]:
+        with open_keyring(self.ledger, *self.catalog.current().caller(name).datasets) as keyring:
             yield keyring, keyring.callers[name]
 
     def _write_admin_token(self, secret: str) -> None:
