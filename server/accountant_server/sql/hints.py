@@ -41,6 +41,7 @@ _BY_KIND: dict[type, str] = {
     exp.WidthBucket: "use FLOOR(x / width)",
     exp.Rand: "a row's value cannot be left to chance. Use a condition on its columns",
     exp.IgnoreNulls: "drop IGNORE NULLS, as every aggregate skips NULL",
+    **dict.fromkeys((exp.DatetimeDiff, exp.TimestampDiff, exp.TimeDiff), _ELAPSED),
     exp.Interval: _INTERVAL,
     exp.Cast: "cast to INT, DOUBLE, DECIMAL, BOOLEAN, TEXT, DATE or TIMESTAMP",
     exp.ToChar: "use STRFTIME(day, '%Y-%m')",
@@ -60,6 +61,8 @@ _BY_NAME = {
 
 
 def hint_for(part: exp.Expr) -> str:
+    if isinstance(part, exp.IgnoreNulls) and isinstance(part.this, exp.AnyValue):
+        part = part.this  # sqlglot wraps it so, though the caller typed no IGNORE NULLS
     if isinstance(part, exp.Anonymous) and part.name.lower() in _BY_NAME:
         return _BY_NAME[part.name.lower()]
     found = (hint for kind, hint in _BY_KIND.items() if isinstance(part, kind))
