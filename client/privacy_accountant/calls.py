@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 import grpc
 from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.wrappers_pb2 import Int32Value
 
 import privacy_accountant.errors as errors
 import privacy_accountant.transport as transport
 from privacy_accountant.transport import FilePath
-from privacy_accountant.v1.accountant_pb2_grpc import AccountantServiceStub
-from privacy_accountant.v1.admin_pb2_grpc import AdminServiceStub
+from privacy_accountant.v1 import accountant_pb2, admin_pb2
 
 if TYPE_CHECKING:
     from privacy_accountant.client import AsyncClient, Client
@@ -31,6 +31,17 @@ _Returned = TypeVar("_Returned", covariant=True)
 Call = tuple[str, Any, float | None]  # the method's name, its request and the seconds left
 Steps = Generator[Call | float, Any, _Result]
 
+# The client calls, and the server serves, every service in these files.
+_CONTRACT = (accountant_pb2, admin_pb2)
+SERVICES = [each for file in _CONTRACT for each in file.DESCRIPTOR.services_by_name.values()]
+
+# How long a first attempt may go unanswered. Other methods would start their work afresh at each
+# attempt, so they get all the time that is left.
+_ATTEMPT_SECONDS = {
+    **dict.fromkeys(("Health", "GetBudget", "ListDatasets", "DescribeDataset"), 15.0),
+    **dict.fromkeys(("Release", "ReleaseBatch", "Charge"), 30.0),
+    **dict.fromkeys(("Query", "QueryBatch", "Regress"), 75.0),  # past the default time limit
+}
 _RETRY_SECONDS = 30.0  # long enough for a server to restart
 _RETRY_SECONDS_BEFORE_FIRST_CONTACT = 2.0
 _MEASUREMENT_RETRIES = 2
@@ -66,11 +77,18 @@ def methods_of(channel: Any) -> dict[str, Any]:
     health = channel.unary_unary(
         "/grpc.health.v1.Health/Check", Empty.SerializeToString, Int32Value.FromString
     )
-    return {
-        "Health": health,
-        **vars(AccountantServiceStub(channel)),
-        **vars(AdminServiceStub(channel)),
-    }
+    methods = {"Health": health}
+    for service in SERVICES:
+        for rpc in service.methods:
+            sides = (rpc.client_streaming, rpc.server_streaming)
+            kind = "_".join("stream" if streams else "unary" for streams in sides)
+            methods[rpc.name] = getattr(channel, kind)(
+                f"/{service.full_name}/{rpc.name}",
+                GetMessageClass(rpc.input_type).SerializeToString,
+                GetMessageClass(rpc.output_type).FromString,
+                _registered_method=True,  # as in generated stubs
+            )
+    return methods
 
 
 class Attempts:
@@ -86,24 +104,30 @@ class Attempts:
         self.failed_measurements = 0
         self.longest_pause = _FIRST_PAUSE
 
-    def seconds_left(self) -> float | None:
-        left = self.deadline - time.monotonic()
+    def seconds_left(self, at_most: float = math.inf) -> float | None:
+        left = min(self.deadline - time.monotonic(), at_most)
         return left if left < 1e8 else None  # gRPC takes a deadline too far off as already past
 
     def pause_after(self, error: errors.AccountantError, retry_for: float) -> float | None:
         """How long to wait before the next attempt, or None to give up."""
         now = time.monotonic()
+        if not retry_for:
+            return None
+        asked = error.retry_after if isinstance(error, errors.Unavailable) else 0
         if isinstance(error, errors.MeasurementFailed):
             self.failed_measurements += 1
-            if self.failed_measurements > _MEASUREMENT_RETRIES or not retry_for:
+            is_final = error.metadata.get("retry") == "no"
+            if self.failed_measurements > _MEASUREMENT_RETRIES or is_final:
                 return None
+        elif asked or isinstance(error, errors.DeadlineExceeded):
+            pass  # the server may be well, so only the deadline ends these
         elif isinstance(error, errors.Unavailable):
             self.first_failure = min(self.first_failure, now)
             if now - self.first_failure >= retry_for:
                 return None
         else:
             return None
-        pause = self.longest_pause * _JITTER.uniform(0.5, 1)
+        pause = asked + self.longest_pause * _JITTER.uniform(0.5, 1)
         self.longest_pause = min(2 * self.longest_pause, _LONGEST_PAUSE)
         return pause if now + pause < self.deadline else None
 
@@ -162,14 +186,17 @@ class Connection:
 
     def _send(self, method: str, request: Any, attempts: Attempts) -> Steps[Any]:
         """Sends a request that is safe to repeat, until it has an outcome or time is up."""
+        patience = math.inf if self._retry_for == 0 else _ATTEMPT_SECONDS.get(method, math.inf)
         while True:
-            outcome = yield method, request, attempts.seconds_left()
+            outcome = yield method, request, attempts.seconds_left(patience)
             if not isinstance(outcome, grpc.RpcError):
                 self._has_answered = True
                 return outcome
             error = errors.from_rpc_error(outcome, self.address)
             error.request_id = getattr(request, "request_id", None)
-            if not isinstance(error, (errors.NoConnection, errors.DeadlineExceeded)):
+            if isinstance(error, errors.DeadlineExceeded):
+                patience *= 2
+            elif not isinstance(error, errors.NoConnection):
                 self._has_answered = True
             if (pause := self._pause(attempts, error)) is None:
                 raise error
@@ -191,6 +218,6 @@ class Connection:
         if not isinstance(outcome, grpc.RpcError):
             return outcome
         error = errors.from_rpc_error(outcome, self.address)
-        if isinstance(error, errors.Unavailable):
+        if isinstance(error, errors.Unavailable) and not error.retry_after:
             error.args = (f"{error} The change may have been made: check before repeating it.",)
         raise error

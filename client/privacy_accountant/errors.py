@@ -83,6 +83,11 @@ class Unavailable(AccountantError):
 
     reason = "UNAVAILABLE"
 
+    @property
+    def retry_after(self) -> float:
+        """The seconds to wait, for a caller past its rate. Otherwise 0."""
+        return float(self.metadata.get("retry_after", 0))
+
 
 class NoConnection(Unavailable):
     """The server could not be reached, or the connection was lost."""

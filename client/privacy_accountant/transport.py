@@ -12,6 +12,7 @@ from privacy_accountant.errors import InvalidSettings
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 MAX_MESSAGE_BYTES = 256 * 2**20
+_KEEPALIVE_MS = 10_000
 
 FilePath = str | os.PathLike[str]
 
@@ -26,6 +27,17 @@ _CHANNEL_OPTIONS = (
     ("grpc.min_reconnect_backoff_ms", 5000),  # despite its name, the time limit on connecting
     ("grpc.use_local_subchannel_pool", 1),  # a new client does not inherit another's backoff
 )
+
+
+def keepalive_options() -> list[tuple[str, int]]:
+    """For both sides: ping a quiet connection, and drop it if no reply comes in as long again."""
+    return [
+        ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
+        ("grpc.keepalive_timeout_ms", _KEEPALIVE_MS),
+        ("grpc.http2.ping_timeout_ms", _KEEPALIVE_MS),
+        ("grpc.keepalive_permit_without_calls", 1),
+        ("grpc.http2.max_pings_without_data", 0),  # no limit, as a query can be quiet for long
+    ]
 
 
 def is_loopback(address: str) -> bool:
@@ -51,7 +63,11 @@ class Endpoint:
     def _options(self) -> list[tuple[str, int]]:
         # A proxy named in the environment must never see plaintext.
         may_use_proxy = self.credentials is not None and not is_loopback(self.address)
-        return [*_CHANNEL_OPTIONS, ("grpc.enable_http_proxy", int(may_use_proxy))]
+        return [
+            *_CHANNEL_OPTIONS,
+            *keepalive_options(),
+            ("grpc.enable_http_proxy", int(may_use_proxy)),
+        ]
 
     def channel(self) -> grpc.Channel:
         if self.credentials is None:

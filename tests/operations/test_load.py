@@ -6,12 +6,10 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 from itertools import islice
 
-import grpc
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from accountant_server.errors import Unavailable as Overloaded
 from accountant_server.rpc import server as rpc_server
@@ -78,12 +76,12 @@ def test_a_flood_of_slow_queries_is_shed_and_holds_up_nobody_else(tmp_path, monk
 def test_a_freed_place_goes_to_the_caller_with_least_running():
     gate, order = Gate(running=4, admitted=16), queue.Queue()
     for caller in "aabc":
-        gate.enter(caller, 60)
+        gate.enter(caller, lambda: 60)
     with pytest.raises(Overloaded):
-        gate.enter("late", 0)
+        gate.enter("late", lambda: 0)
     with ThreadPoolExecutor(2) as pool:
         for waiting, caller in enumerate("bd", 1):
-            pool.submit(lambda caller=caller: (gate.enter(caller, 60), order.put(caller)))
+            pool.submit(lambda caller=caller: (gate.enter(caller, lambda: 60), order.put(caller)))
             wait_until(lambda waiting=waiting: len(gate._waiting) == waiting)
         for leaving, expected in ("cd", "ab"):
             gate.leave(leaving)
@@ -100,26 +98,6 @@ def test_pricing_a_training_run_holds_up_no_release(admin, name, monkeypatch):
             assert admin.budget(name).fraction_remaining == 0.5
         assert run.result().receipt.fraction_remaining < 0.5
     assert admin.verify(name).problems == []
-
-
-def test_open_reflection_streams_cannot_take_every_thread(server):
-    done = threading.Event()
-
-    def one_request():
-        yield reflection_pb2.ServerReflectionRequest(list_services="")
-        done.wait()
-
-    with grpc.insecure_channel(server.address) as channel:
-        ask = reflection_pb2_grpc.ServerReflectionStub(channel).ServerReflectionInfo
-        try:
-            streams = [ask(one_request()) for _ in range(rpc_server._REFLECTION_STREAMS)]
-            assert all(next(stream).list_services_response.service for stream in streams)
-            with pytest.raises(grpc.RpcError, match="Too many"):
-                next(ask(one_request()))
-        finally:
-            done.set()
-        assert all(list(stream) == [] for stream in streams)
-        assert len(list(ask(one_request()))) == 1
 
 
 def test_an_answer_too_large_to_send_says_so_and_can_be_had_in_parts(

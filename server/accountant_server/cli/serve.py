@@ -1,6 +1,7 @@
 """`accountant serve`."""
 
 import gc
+import logging
 import os
 import signal
 import threading
@@ -14,6 +15,8 @@ from accountant_server.errors import InvalidRequest
 from accountant_server.locations import admin_token_path
 
 File = Path | None
+
+_CLOSING_SECONDS = 5
 
 
 def serve(
@@ -38,6 +41,13 @@ def serve(
     metrics_address: Annotated[
         str | None, typer.Option(help="Serve Prometheus metrics at this host:port.")
     ] = None,
+    memory: Annotated[
+        str | None, typer.Option(help="The most memory to use, by default 8GiB.")
+    ] = None,
+    adopt_home: Annotated[
+        bool | None,
+        typer.Option("--adopt-home", help="Tie the ledger to this home, after its own was lost."),
+    ] = None,
     new_admin_token: Annotated[
         bool, typer.Option("--new-admin-token", help="Replace a lost or leaked admin.token.")
     ] = False,
@@ -59,6 +69,8 @@ def serve(
         "tls_client_ca": tls_client_ca,
         "encrypted_elsewhere": encrypted_elsewhere,
         "metrics_address": metrics_address,
+        "memory": memory,
+        "adopt_home": adopt_home,
     }
     _run({name: value for name, value in flags.items() if value is not None}, new_admin_token)
 
@@ -67,7 +79,7 @@ def _run(flags: dict[str, Any], new_admin_token: bool) -> None:
     from pydantic import ValidationError
 
     from accountant_server.rpc.logs import log_to_stderr
-    from accountant_server.rpc.server import serving
+    from accountant_server.rpc.server import grace_seconds, serving
     from accountant_server.settings import Settings
 
     try:
@@ -90,3 +102,19 @@ def _run(flags: dict[str, Any], new_admin_token: bool) -> None:
         output.say(f"The administrator's token is in {admin_token_path(server.home)}")
         while not stop.wait(0.2):  # a signal that another thread receives wakes nobody
             flush_log()
+        _exit_within(grace_seconds(settings) + _CLOSING_SECONDS)
+
+
+def _exit_within(seconds: float) -> None:
+    """Python cannot interrupt a thread that is stuck, as on a disk that hangs.
+
+    Ending the process is as safe as a crash: each change is one transaction.
+    """
+
+    def give_up() -> None:
+        logging.getLogger(__name__).error("calls were still running at the stop")
+        os._exit(1)
+
+    timer = threading.Timer(seconds, give_up)
+    timer.daemon = True
+    timer.start()

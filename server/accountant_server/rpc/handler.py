@@ -1,24 +1,68 @@
-"""What happens around every call: authenticate, admit, answer, and observe."""
+"""What happens around every call: authenticate, admit, receive, answer, and observe."""
 
 import logging
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import grpc
 from google.protobuf.message import DecodeError, Message
 
 from accountant_server.errors import InvalidRequest, PermissionDenied, Refusal
 from accountant_server.ledger.callers import Caller
-from accountant_server.rpc.admission import Gate, Lane
+from accountant_server.rpc.admission import ANONYMOUS, Gate, Lane, RateLimit
 from accountant_server.rpc.methods.method import Method
 from accountant_server.rpc.metrics import Metrics
-from accountant_server.rpc.status import abort, to_failure
-from accountant_server.service.catalog import Catalog, CatalogCache
+from accountant_server.rpc.status import CANCELLED, abort, to_failure
+from accountant_server.rpc.transfers import Transfers, seconds_for
+from accountant_server.service.catalog import CatalogCache
+from accountant_server.sql.parsing import MAX_SQL_BYTES
+from privacy_accountant.v1.accountant_pb2 import Failure
 
 log = logging.getLogger(__name__)
+
+_SHORTER_SQL = f"A statement has at most {MAX_SQL_BYTES >> 10} KiB of SQL. "
+
+
+class Shared(NamedTuple):
+    """What the handlers of one server have in common."""
+
+    catalog: CatalogCache
+    gates: Mapping[Lane, Gate]
+    rates: Mapping[Lane, RateLimit]
+    transfers: Transfers
+    metrics: Metrics
+    refusal_lines: RateLimit  # so that a flood of refusals cannot fill the log's disk
+
+
+class _Call:
+    """What one call holds, and what its line in the log will say."""
+
+    __slots__ = ("about", "caller", "context", "gates", "received", "started")
+
+    def __init__(self, method: str, context: grpc.ServicerContext) -> None:
+        self.started = time.perf_counter()
+        self.context = context
+        self.about: dict[str, Any] = {"method": method, "outcome": CANCELLED.reason}
+        self.caller = ANONYMOUS
+        self.gates: list[Gate] = []
+        self.received: Generator[bytes, None, None] | None = None
+
+    def enter(self, gate: Gate) -> None:
+        gate.enter(self.caller, self.context.time_remaining)
+        self.gates.append(gate)
+
+    def fail(self, error: Exception) -> Failure:
+        failure = to_failure(error)
+        self.about["outcome"] = failure.reason
+        return failure
+
+    def let_go(self) -> None:
+        if self.received is not None:
+            self.received.close()
+        while self.gates:
+            self.gates.pop().leave(self.caller)
 
 
 def _bearer_token(context: grpc.ServicerContext) -> str:
@@ -28,6 +72,17 @@ def _bearer_token(context: grpc.ServicerContext) -> str:
     return ""
 
 
+def parsed(kind: type[Message], message: bytes) -> Any:
+    try:
+        return kind.FromString(message)
+    except DecodeError:
+        raise InvalidRequest(f"The message is not a {kind.__name__}.") from None
+
+
+def _serialised(response: Message | bytes) -> bytes:
+    return response if isinstance(response, bytes) else response.SerializeToString()
+
+
 @dataclass(frozen=True)
 class Handler:
     """Takes every call as a stream, so that no message is read before its sender is let in."""
@@ -35,81 +90,97 @@ class Handler:
     name: str
     method: Method
     request_type: type[Message]
-    streams: bool
-    catalog: CatalogCache
-    gates: Mapping[Lane, Gate]
-    metrics: Metrics
+    takes_stream: bool
+    max_bytes: int
+    shared: Shared
 
-    def __call__(self, messages: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
-        started = time.perf_counter()
-        about: dict[str, Any] = {"method": self.name, "outcome": "OK"}
+    def reply(self, messages: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
+        call = _Call(self.name, context)
         try:
-            return self._answer(messages, context, about)
-        except grpc.RpcError:
-            about["outcome"] = "CANCELLED"
-            raise
+            reply = _serialised(self._answer(call, messages))
+            self.shared.transfers.send_last(call.caller, reply, context)
+            call.about["outcome"] = "OK"
+            return reply
         except Exception as error:
-            failure = to_failure(error)
-            about["outcome"] = failure.reason
+            failure = call.fail(error)
         finally:
-            seconds = time.perf_counter() - started
-            self.metrics.observe(self.name, about["outcome"], seconds)
-            about["seconds"] = round(seconds, 6)
-            log.info("call", extra=about)
+            self._end(call)
         return abort(context, failure)
 
-    def _answer(
-        self, messages: Iterator[bytes], context: grpc.ServicerContext, about: dict[str, Any]
-    ) -> bytes:
-        token_hash = self.catalog.credential(_bearer_token(context))
-        caller = self._authenticate(token_hash, about)
-        method, entered = self.method, []
-
-        def enter(lane: Lane) -> None:
-            self.gates[lane].enter(caller.name, context.time_remaining())
-            entered.append(self.gates[lane])
-
+    def replies(self, messages: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
+        """The call keeps its place in the lane until its last reply has been written."""
+        call = _Call(self.name, context)
         try:
-            enter(method.lane)
-            request: Any = map(self._parse, messages)
-            if not self.streams:
-                request = next(request, None)
-                if request is None:
-                    raise InvalidRequest("The call carried no request.")
-                for field in ("dataset", "request_id"):
-                    if value := getattr(request, field, None):
-                        about[field] = value[:128]
-            if method.detour and (lane := method.detour(request)):
-                enter(lane)
-            response = method.answer(token_hash if method.on_path else caller, request)
+            replies = map(_serialised, self._answer(call, messages))
+            yield from self.shared.transfers.send_each(call.caller, replies, context)
+            call.about["outcome"] = "OK"
+            return
+        except Exception as error:
+            failure = call.fail(error)
         finally:
-            for gate in entered:
-                gate.leave(caller.name)
-        serialised: bytes = (
-            response if isinstance(response, bytes) else response.SerializeToString()
-        )
-        return serialised
+            self._end(call)
+        abort(context, failure)
 
-    def _authenticate(self, token_hash: str, about: dict[str, Any]) -> Caller:
+    def _answer(self, call: _Call, messages: Iterator[bytes]) -> Any:
+        method, shared = self.method, self.shared
+        token_hash = shared.catalog.credential(_bearer_token(call.context))
+        caller = self._authenticate(call, token_hash)
+        if rate := shared.rates.get(method.lane):
+            rate.admit(caller.name)
+        shared.transfers.check_unread(caller.name)
+        call.enter(shared.gates[method.lane])
+        request = self._receive(call, messages)
+        if method.detour and (lane := method.detour(request)):
+            call.enter(shared.gates[lane])
+        who = token_hash if method.on_path else caller
+        answer: Callable[..., Any] = method.answer
+        return answer(who, request, call.context) if method.takes_context else answer(who, request)
+
+    def _authenticate(self, call: _Call, token_hash: str) -> Caller:
         """The path reads the catalog afresh, so here the last one seen is enough to let it in."""
-
-        def against(catalog: Catalog) -> Caller:
-            caller = catalog.authenticate(token_hash)
-            about["caller"] = caller.name
-            if caller.role not in self.method.roles:
-                raise PermissionDenied(
-                    f'"{caller.name}" has the role {caller.role}, and {self.name} needs'
-                    f" {' or '.join(sorted(self.method.roles))}."
-                )
-            return caller
-
-        if self.method.on_path:
-            with suppress(Refusal):
-                return against(self.catalog.last)
-        return against(self.catalog.current())
-
-    def _parse(self, message: bytes) -> Message:
+        catalog, method = self.shared.catalog, self.method
         try:
-            return self.request_type.FromString(message)
-        except DecodeError:
-            raise InvalidRequest(f"The message is not a {self.request_type.__name__}.") from None
+            caller = catalog.last.authenticate(token_hash)
+        except Refusal:
+            # Anyone can make up tokens, and each costs a read of the ledger.
+            call.enter(self.shared.gates["strangers"])
+            caller = catalog.current().authenticate(token_hash)
+            call.let_go()
+        else:
+            if not (method.on_path and caller.role in method.roles):
+                caller = catalog.current().authenticate(token_hash)
+        call.caller = call.about["caller"] = caller.name
+        if caller.role not in method.roles:
+            raise PermissionDenied(
+                f'"{caller.name}" has the role {caller.role}, and {self.name} needs'
+                f" {' or '.join(sorted(method.roles))}."
+            )
+        return caller
+
+    def _receive(self, call: _Call, messages: Iterator[bytes]) -> Any:
+        call.received = received = self.shared.transfers.receive(
+            call.caller,
+            messages,
+            call.context,
+            self.max_bytes,
+            seconds_for(0 if self.takes_stream else self.max_bytes),
+            remedy=_SHORTER_SQL if self.method.lane == "queries" else "Send less in one message. ",
+        )
+        if self.takes_stream:
+            return (parsed(self.request_type, message) for message in received)
+        message = next(received, None)
+        if message is None:
+            raise InvalidRequest("The call carried no request.")
+        request = parsed(self.request_type, message)
+        for field in ("dataset", "request_id"):
+            if value := getattr(request, field, None):
+                call.about[field] = value[:128]
+        return request
+
+    def _end(self, call: _Call) -> None:
+        call.let_go()
+        about, seconds = call.about, time.perf_counter() - call.started
+        self.shared.metrics.observe(self.name, about["outcome"], seconds)
+        if about["outcome"] == "OK" or not self.shared.refusal_lines.take(call.caller):
+            about["seconds"] = round(seconds, 6)
+            log.info("call", extra=about)

@@ -1,39 +1,42 @@
-"""The gRPC server: the two services, health checks and reflection."""
+"""The gRPC server: the contract's services, health checks and reflection."""
 
-import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import grpc
+from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message_factory import GetMessageClass
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
 from accountant_server.kernel.noise.sampler import Sampler
 from accountant_server.locations import admin_token_path
-from accountant_server.rpc.admission import Gate, Lane, open_gates
-from accountant_server.rpc.handler import Handler
-from accountant_server.rpc.methods import methods_of
+from accountant_server.rpc.admission import Lane, RateLimit, open_gates
+from accountant_server.rpc.handler import Handler, Shared
+from accountant_server.rpc.methods import SERVED, message_limit, methods_of
+from accountant_server.rpc.methods.method import Method
 from accountant_server.rpc.metrics import Metrics
+from accountant_server.rpc.tokenless import Tokenless
+from accountant_server.rpc.transfers import Transfers
 from accountant_server.service.core import Service
 from accountant_server.service.housekeeping import housekeeping
 from accountant_server.settings import Settings
-from privacy_accountant.transport import MAX_MESSAGE_BYTES
-from privacy_accountant.v1 import accountant_pb2, admin_pb2
+from privacy_accountant.transport import keepalive_options
 
-SERVICES = [
-    accountant_pb2.DESCRIPTOR.services_by_name["AccountantService"],
-    admin_pb2.DESCRIPTOR.services_by_name["AdminService"],
-]
 _SPARE_THREADS = 64  # for health checks, and for telling callers that a lane is full
-_REFLECTION_STREAMS = 16
+_REFUSAL_LINES_A_MINUTE = 600
+_HEADER_BYTES = 32 << 10  # an identity provider's token may take half
 _OPTIONS = [
     ("grpc.so_reuseport", 0),  # or a second server on the address would share its calls
-    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.max_send_message_length", -1),
+    ("grpc.max_metadata_size", _HEADER_BYTES),
+    ("grpc.absolute_max_metadata_size", _HEADER_BYTES),
+    ("grpc.max_concurrent_streams", 256),  # on one connection; a client queues the rest
+    # Probing widens every stream's window to megabytes, which a call that waits could then fill.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.server_handshake_timeout_ms", 20_000),
+    ("grpc.http2.min_ping_interval_without_data_ms", 1000),  # the client's keepalive is welcome
 ]
 
 
@@ -46,20 +49,9 @@ class Running(NamedTuple):
         return admin_token_path(self.home).read_text().strip()
 
 
-class _Reflection(reflection.ReflectionServicer):  # type: ignore[misc]
-    """It needs no token, and an open stream holds a thread, so it gets few of them."""
-
-    def __init__(self, names: list[str]) -> None:
-        super().__init__(names)
-        self._streams = threading.Semaphore(_REFLECTION_STREAMS)
-
-    def ServerReflectionInfo(self, requests: Any, context: grpc.ServicerContext) -> Iterator[Any]:
-        if not self._streams.acquire(blocking=False):
-            context.abort(grpc.StatusCode.UNAVAILABLE, "Too many reflection streams are open.")
-        try:
-            yield from super().ServerReflectionInfo(requests, context)
-        finally:
-            self._streams.release()
+def grace_seconds(settings: Settings) -> float:
+    """How long the calls under way have to finish, once the server is stopping."""
+    return settings.query_seconds + 5
 
 
 @contextmanager
@@ -67,39 +59,51 @@ def serving(
     settings: Settings, sampler: Sampler | None = None, *, new_admin_token: bool = False
 ) -> Iterator[Running]:
     """On leaving, takes no more calls and lets those under way finish."""
-    gates = open_gates(settings.query_workers)
+    gates, shares = open_gates(settings.query_workers), settings.shares
     threads = sum(gate.admitted for gate in gates.values()) + _SPARE_THREADS
+    options = [
+        *_OPTIONS,
+        *keepalive_options(),
+        ("grpc.max_receive_message_length", shares.message_bytes),
+    ]
     with ExitStack() as stack:
         service = stack.enter_context(closing(Service(settings, sampler or Sampler())))
         pool = stack.enter_context(ThreadPoolExecutor(threads))
-        server = grpc.server(pool, options=_OPTIONS, maximum_concurrent_rpcs=threads)
+        server = grpc.server(pool, options=options, maximum_concurrent_rpcs=threads)
         port = _listen(server, settings)
         service.tokens.bootstrap(replace=new_admin_token)
 
-        metrics = Metrics(service)
+        metrics, transfers = Metrics(service), Transfers(shares)
         if settings.metrics_address:
             stack.enter_context(metrics.exposed(settings.metrics_address))
-        _add_services(server, service, gates, metrics)
-        names = [each.full_name for each in SERVICES]
-        reflection_pb2_grpc.add_ServerReflectionServicer_to_server(
-            _Reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME]), server
+        refusal_lines = RateLimit(_REFUSAL_LINES_A_MINUTE, "lines")
+        shared = Shared(service.catalog, gates, _rates(settings), transfers, metrics, refusal_lines)
+        methods = methods_of(service, metrics)
+        tokenless = Tokenless([each.full_name for each in SERVED], gates["open_streams"], transfers)
+        server.add_generic_rpc_handlers(
+            [_handlers(each, methods, shares.message_bytes, shared) for each in SERVED]
+            + tokenless.handlers()
         )
-        checks = health.HealthServicer()
-        health_pb2_grpc.add_HealthServicer_to_server(checks, server)
 
         def report_health(healthy: bool) -> None:
-            states = health_pb2.HealthCheckResponse
             metrics.healthy.set(healthy)
-            for name in ("", *names):
-                checks.set(name, states.SERVING if healthy else states.NOT_SERVING)
+            tokenless.healthy = healthy
 
         stack.enter_context(housekeeping(service, settings, report_health))
+        stack.enter_context(transfers.watched())
         server.start()
         try:
             yield Running(f"{settings.address.rpartition(':')[0]}:{port}", settings.home)
         finally:
-            checks.enter_graceful_shutdown()
-            server.stop(grace=settings.query_seconds + 5).wait()
+            transfers.stopping = True
+            server.stop(grace_seconds(settings)).wait()
+
+
+def _rates(settings: Settings) -> dict[Lane, RateLimit]:
+    """Administration has no limit, so that a token can always be revoked."""
+    calls = RateLimit(settings.calls_per_minute, "calls")
+    queries = RateLimit(settings.queries_per_minute, "queries")
+    return {"queries": queries, "quick": calls, "pricing": calls, "cells": calls, "bulk": calls}
 
 
 def _listen(server: grpc.Server, settings: Settings) -> int:
@@ -118,27 +122,19 @@ def _listen(server: grpc.Server, settings: Settings) -> int:
         raise OSError(f"Cannot listen on {settings.address}. Is it free{also}?") from None
 
 
-def _add_services(
-    server: grpc.Server, service: Service, gates: dict[Lane, Gate], metrics: Metrics
-) -> None:
-    methods = methods_of(service, metrics)
-    for name in methods:
-        metrics.expect(name)
-    for descriptor in SERVICES:
-        handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
-            rpc.name: grpc.stream_unary_rpc_method_handler(
-                Handler(
-                    rpc.name,
-                    methods[rpc.name],
-                    GetMessageClass(rpc.input_type),
-                    rpc.client_streaming,
-                    service.catalog,
-                    gates,
-                    metrics,
-                )
-            )
-            for rpc in descriptor.methods
-        }
-        server.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler(descriptor.full_name, handlers)]
+def _handlers(
+    service: ServiceDescriptor, methods: Mapping[str, Method], message_bytes: int, shared: Shared
+) -> grpc.GenericRpcHandler:
+    handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {}
+    for rpc in service.methods:
+        name, method = rpc.name, methods[rpc.name]
+        shared.metrics.expect(name)
+        limit = message_limit(name, method, message_bytes)
+        request_type = GetMessageClass(rpc.input_type)
+        handler = Handler(name, method, request_type, rpc.client_streaming, limit, shared)
+        handlers[name] = (
+            grpc.stream_stream_rpc_method_handler(handler.replies)
+            if rpc.server_streaming
+            else grpc.stream_unary_rpc_method_handler(handler.reply)
         )
+    return grpc.method_handlers_generic_handler(service.full_name, handlers)

@@ -9,14 +9,26 @@ import grpc
 from google.rpc import error_details_pb2, status_pb2
 
 from accountant_server.errors import Refusal
-from accountant_server.service.text import abridged
 from privacy_accountant.v1.accountant_pb2 import Failure
 
 log = logging.getLogger(__name__)
 
 DOMAIN = "privacy-accountant"
-_MAX_MESSAGE = 1200  # it travels twice in the trailers, of which clients take 8 KiB by default
+# Clients take 8 KiB of trailers by default, and past that report RESOURCE_EXHAUSTED. A message
+# travels there twice: percent-encoded, at up to three times its bytes, and in base64.
+_MESSAGE_BYTES = 1400
+_METADATA_VALUE_BYTES = 200
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
+CANCELLED = Failure(code=grpc.StatusCode.CANCELLED.value[0], reason="CANCELLED")
+
+
+def _shortened(text: str, most_bytes: int) -> str:
+    """Cuts from the middle, since a message ends with its remedy."""
+    encoded = text.encode(errors="replace")
+    if len(encoded) > most_bytes:
+        kept = most_bytes // 2 - 2
+        encoded = encoded[:kept] + "…".encode() + encoded[-kept:]
+    return encoded.decode(errors="ignore")
 
 
 def to_failure(error: Exception) -> Failure:
@@ -24,9 +36,12 @@ def to_failure(error: Exception) -> Failure:
         return Failure(
             code=grpc.StatusCode[error.status].value[0],
             reason=error.reason,
-            message=abridged(str(error), _MAX_MESSAGE).encode(errors="replace").decode(),
-            metadata=error.metadata,
+            message=_shortened(str(error), _MESSAGE_BYTES),
+            metadata={k: _shortened(v, _METADATA_VALUE_BYTES) for k, v in error.metadata.items()},
         )
+    if type(error) is grpc.RpcError:  # what reading a cancelled call raises
+        error.__traceback__ = None  # gRPC keeps it in a cycle, with the messages in its frames
+        return CANCELLED
     # The text of an unforeseen error could hold anything, so only its kind and place are logged.
     frames = [
         f"{Path(f.filename).name}:{f.lineno}" for f in traceback.extract_tb(error.__traceback__)
