@@ -25,3 +25,13 @@ class Caller(Result):
     default_share: float | None
     default_max_error: float | None
     suspended: bool
+
+
+@dataclass(slots=True)
+class Group(Result):
+    name: str
+    role: Annotated[Role, _role]
+    datasets: Annotated[list[str], list]
+    quota: float | None
+    default_share: float | None
+    default_max_error: float | None

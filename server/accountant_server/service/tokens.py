@@ -10,16 +10,19 @@ from typing import Any
 from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.accounting import limits
 from accountant_server.ledger import callers as stored
-from accountant_server.ledger.callers import Caller
+from accountant_server.ledger.callers import Caller, Token
+from accountant_server.ledger.sign_on import read_people, save_person
 from accountant_server.ledger.tables import SECOND
 from accountant_server.ledger.transaction import Ledger
 from accountant_server.locations import sync_to_disk
 from accountant_server.service.catalog import Catalog, CatalogCache
 from accountant_server.service.keyring import Keyring, open_keyring
+from accountant_server.service.people import PERSON
 from accountant_server.service.quotas import put_quota
-from accountant_server.service.request import optional
 from accountant_server.service.text import checked_caller
+from privacy_accountant.results import optional
 from privacy_accountant.v1 import admin_pb2 as pb
+from privacy_accountant.v1.access_pb2 import LiftCallerRequest, LiftCallerResponse
 
 FIRST_ADMIN = "admin"
 ROLES = {pb.Role.Value(name): name.removeprefix("ROLE_").lower() for name in pb.Role.keys()[1:]}
@@ -86,6 +89,8 @@ class Tokens:
 
     def create(self, by: Caller, request: pb.CreateTokenRequest) -> pb.CreateTokenResponse:
         name = checked_caller(request.caller)
+        if name.startswith(PERSON):
+            raise InvalidRequest(f'Names that start with "{PERSON}" are for people who sign on.')
         caller, quota = checked_terms(self.catalog.current(), by, name, request)
         with open_keyring(self.ledger, *caller.datasets) as keyring:
             if keyring.working(name):
@@ -103,6 +108,8 @@ class Tokens:
     def rotate(self, by: Caller, request: pb.RotateTokenRequest) -> pb.RotateTokenResponse:
         grace = _microseconds("grace period", request.grace_seconds)
         with self._keyring_of(request.caller) as (keyring, caller):
+            if not keyring.own(caller.name):
+                raise InvalidRequest(f'"{caller.name}" signs on, and has no token to rotate.')
             last = keyring.own(caller.name)[-1]
             if last.revoked:
                 raise InvalidRequest(f'"{caller.name}" is revoked. Create it again instead.')
@@ -118,6 +125,11 @@ class Tokens:
 
     def revoke(self, by: Caller, request: pb.RevokeTokenRequest) -> pb.RevokeTokenResponse:
         with self._keyring_of(request.caller) as (keyring, caller):
+            if person := read_people(keyring.session, keyring.ends).get(caller.name):
+                keyring.record(by.name, "shut out", caller, request.reason)
+                keyring.end_for_good(person.admission_id)
+                save_person(keyring.session, person._replace(shut_out=True))
+                return pb.RevokeTokenResponse()
             admins = {c.name for c in keyring.callers.values() if c.role == "admin"}
             if not any(map(keyring.working, admins - {caller.name})):
                 raise InvalidRequest(
@@ -143,9 +155,32 @@ class Tokens:
                 reason = f"{len(moments)} of its queries overran a limit within a day"
                 keyring.record("server", "suspended", caller, reason, kind="suspend")
 
+    def lift(self, by: Caller, request: LiftCallerRequest) -> LiftCallerResponse:
+        with self._keyring_of(request.caller) as (keyring, caller):
+            person = read_people(keyring.session, keyring.ends).get(caller.name)
+            if person and person.shut_out:
+                person = person._replace(admission=person.admission + 1, shut_out=False)
+                while person.admission_id in keyring.ends:  # which a restore has forgotten
+                    person = person._replace(admission=person.admission + 1)
+                save_person(keyring.session, person)
+                keyring.record(by.name, "let in again", caller, request.reason)
+            elif not caller.suspended:
+                raise InvalidRequest(
+                    f'"{caller.name}" is neither suspended nor a person who is shut out. A token'
+                    " that was revoked must be created again."
+                )
+            if caller.suspended:
+                stored.save_overruns(keyring.session, caller.name, [], suspended=False)
+                verb = "lifted the suspension of"
+                keyring.record(by.name, verb, caller, request.reason, kind="lift")
+        return LiftCallerResponse()
+
     def list(self, _by: Caller, _request: pb.ListTokensRequest) -> pb.ListTokensResponse:
         catalog, response = self.catalog.current(), pb.ListTokensResponse()
-        newest = {token.caller: token for token in catalog.tokens.values()}
+        newest = {token.caller: token for token in catalog.tokens.values()} | {
+            name: Token("", name, person.created_at, None, person.shut_out)
+            for name, person in catalog.people.items()
+        }
         for name, token in sorted(newest.items()):
             caller = catalog.callers[name]
             listed = response.callers.add(
