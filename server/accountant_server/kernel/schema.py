@@ -84,6 +84,11 @@ def _require_distinct(names: Iterable[object], what: str) -> None:
         seen.add(folded)
 
 
+def folded_name(name: str) -> str:
+    """A stored column's name as DuckDB compares it."""
+    return name.encode().lower().decode()
+
+
 def _period_starts(first: date, last: date, period: Period) -> tuple[date, ...]:
     """The first day of each period from the one that holds `first`. Weeks start on Monday."""
     if period in ("day", "week"):
@@ -190,6 +195,17 @@ class Table(_Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         _require_distinct(self.columns, "the column")
+        link = self.belongs_to.on if self.belongs_to else ()
+        for setting, names in {"unit": self.unit, "key": self.key, "belongs_to": link}.items():
+            _require_distinct(names or (), f"in {setting}, the column")
+            if unknown := [name for name in names or () if name not in self.columns]:
+                raise ValueError(f'{setting} names "{unknown[0]}", which is not among the columns')
+        if self.public and (self.unit is not None or self.belongs_to):
+            raise ValueError("a public table has no unit, so it takes neither unit nor belongs_to")
+        if self.unit is not None and self.belongs_to:
+            raise ValueError("give unit or belongs_to, but not both")
+        if self.source and (self.key or self.belongs_to):
+            raise ValueError("key and belongs_to are enforced on loading, so not on a live table")
         return self
 
 
@@ -237,6 +253,23 @@ class Schema(_Section):
             name: self._declarations(name, "unit")[0] for name in self.unit if self.private_tables
         }
 
+    @cached_property
+    def period_column(self) -> str | None:
+        return next((name for name, column in self.partition.items() if column.period), None)
+
+    def ancestors(self, table: str) -> list[str]:
+        """The tables through which a table reaches its unit, its parent first."""
+        chain = [table]
+        while link := self.tables[chain[-1]].belongs_to:
+            if link.table not in self.private_tables:
+                raise ValueError(
+                    f'table "{chain[-1]}" belongs to "{link.table}", which is not a private table'
+                )
+            if link.table in chain:
+                raise ValueError(f'table "{link.table}" belongs to itself, and so to no unit')
+            chain.append(link.table)
+        return chain[1:]
+
     def stored_name(self, table: str, name: str) -> str:
         """Where a private table keeps a column of the unit or of the partition."""
         declared = self.tables[table]
@@ -257,7 +290,7 @@ class Schema(_Section):
 
     @property
     def has_periods(self) -> bool:
-        return any(column.period for column in self.partition.values())
+        return self.period_column is not None
 
     @cached_property
     def cell_count(self) -> int:
@@ -274,6 +307,8 @@ class Schema(_Section):
         _require_distinct(self.tables, "the table")
         _require_distinct(self.unit, "the unit column")
         _require_distinct(self.budget.partition_by, "the partition column")
+        for name in self.private_tables:
+            self._check_owner(name)
         self._check_unit()
         self._check_partition()
         return self
@@ -286,6 +321,31 @@ class Schema(_Section):
             if own not in self.tables[table].columns:
                 raise ValueError(f'table "{table}" does not list the {role} column "{own}"')
         return [self.tables[table].columns[own] for table, own in names.items()]
+
+    def _check_owner(self, name: str) -> None:
+        table = self.tables[name]
+        if not self.unit and (table.unit is not None or table.belongs_to):
+            raise ValueError(f'table "{name}" takes no unit or belongs_to, as the unit is a row')
+        if table.unit is not None and len(table.unit) != len(self.unit):
+            raise ValueError(f'the unit of table "{name}" needs a column for each of {self.unit}')
+        if not (link := table.belongs_to):
+            return
+        parent = self.tables[self.ancestors(name)[0]]
+        if parent.source:
+            raise ValueError(f'table "{name}" cannot belong to the live table "{link.table}"')
+        for own, theirs in link.on.items():
+            if (
+                theirs not in parent.columns
+                or parent.columns[theirs].type != table.columns[own].type
+            ):
+                raise ValueError(
+                    f'table "{name}" belongs to "{link.table}", which must list "{theirs}" as'
+                    f" {table.columns[own].type}"
+                )
+        copied = dict.fromkeys((*self.unit, *self.budget.partition_by))
+        _require_distinct(copied, "the unit or partition column")
+        if "surplus" in map(folded_name, copied):  # its copy would be the engines' "__surplus"
+            raise ValueError('with belongs_to, no unit or partition column may be named "surplus"')
 
     def _check_unit(self) -> None:
         for name, table in self.tables.items():
@@ -307,7 +367,9 @@ class Schema(_Section):
         live = any(table.source for table in self.private_tables.values())
         for name in self.budget.partition_by:
             column, *others = self._declarations(name, "partition")
-            if any(other != column for other in others):
+            if any(
+                other.model_copy(update={"missing": column.missing}) != column for other in others
+            ):
                 raise ValueError(f'the partition column "{name}" must be alike in every table')
             if column.cell_keys is None:
                 raise ValueError(

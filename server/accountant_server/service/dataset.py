@@ -1,22 +1,17 @@
 """One revision of a dataset, as requests see it."""
 
-import hashlib
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
 from functools import cached_property
+from operator import itemgetter
 
+from accountant_server.ingest.shapes import misfit
 from accountant_server.kernel.accounting.budget import Budget
 from accountant_server.kernel.schema import Schema
-from accountant_server.ledger.catalog import DatasetRecord
+from accountant_server.ledger.catalog import DatasetRecord, Load
 from accountant_server.ledger.limits import SpendLimits
-
-
-def shape_of(schema: Schema, table: str) -> list[str]:
-    """What an import relies on. Imported rows stay usable while they meet all of this."""
-    declared = schema.tables[table]
-    partition = [(name, column.cell_keys) for name, column in schema.partition.items()]
-    owner = None if declared.public else (schema.unit, partition)
-    columns = [f"{name} {column.type} {column.period}" for name, column in declared.columns.items()]
-    return [hashlib.sha256(repr(owner).encode()).hexdigest(), *columns]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,14 +33,45 @@ class Dataset:
         return Schema.model_validate(self.record.definition)
 
     @cached_property
-    def versions(self) -> dict[str, str]:
-        """The imported tables that can be queried."""
+    def loads(self) -> dict[str, Load]:
+        """Of the imported tables that can be queried."""
         return {
-            name: load.version
+            name: load
             for name, table in self.schema.tables.items()
             if not table.source
             and (load := self.record.loads.get(name))
-            and set(shape_of(self.schema, name)) <= set(load.shape)
+            and not misfit(self.schema, name, load.shape)
+        }
+
+    @cached_property
+    def versions(self) -> dict[str, str]:
+        """The keys of stored measurements. Each load changes its table's, and no erasure does."""
+        return {name: load.version for name, load in self.loads.items()}
+
+    @cached_property
+    def row_versions(self) -> dict[str, str]:
+        """These change with anything that can change the rows which a query sees."""
+        return {name: load.row_version for name, load in self.loads.items()}
+
+    @cached_property
+    def files(self) -> dict[str, Sequence[str]]:
+        """As `StoredTables.lend` takes them."""
+        return {name: load.files for name, load in self.loads.items()}
+
+    def period_versions(self, table: str) -> Mapping[date, str]:
+        """By each open period's first day. They change on a steward's word, never on the rows.
+
+        Empty for a public or live table, and where there are no periods. Two periods may have the
+        same version. Rows with no date are in no period, and come under `versions`.
+        """
+        schema, load = self.schema, self.loads.get(table)
+        name, through = schema.period_column, schema.budget.loaded_through
+        if not (load and name and through) or schema.tables[table].public:
+            return {}
+        return {
+            day: load.periods[bisect_right(load.periods, str(day), key=itemgetter(0)) - 1][1]
+            for day in schema.partition[name].cell_keys or ()
+            if isinstance(day, date) and day <= through
         }
 
     @cached_property

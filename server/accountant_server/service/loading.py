@@ -8,10 +8,11 @@ from typing import Any
 
 from accountant_server.errors import InvalidRequest, Unavailable
 from accountant_server.ingest import FileOptions
+from accountant_server.ingest.shapes import shape_of
 from accountant_server.ledger.callers import Caller
 from accountant_server.ledger.catalog import Load, save_dataset
 from accountant_server.ledger.journal import Event
-from accountant_server.service.dataset import Dataset, shape_of
+from accountant_server.service.dataset import Dataset
 from accountant_server.service.datasets import Datasets
 from accountant_server.service.text import checked_reason, checked_text
 from privacy_accountant.v1 import admin_pb2 as pb
@@ -97,7 +98,8 @@ def _import(datasets: Datasets, by: Caller, header: Header, file: Path) -> pb.Lo
     report = asdict(
         sources.import_file(dataset.schema, table, file, header.file_name, options, append_to)
     )
-    load = Load(report.pop("version"), shape_of(dataset.schema, table))
+    version, shape = report.pop("version"), shape_of(dataset.schema, table)
+    load = Load(version, shape, [f"{version}.duckdb"], version, version, [["", version]])
     summary = f"{'appended' if header.append else 'loaded'} {header.file_name} to {table}"
     with datasets.changing(by, dataset.name) as (transaction, record):
         replaced = record.loads.get(table)

@@ -1,0 +1,155 @@
+"""Stores rows with the units that pass their row limit kept apart from the rest.
+
+A table is a sequence of segments, and a segment is a DuckDB database or schema that holds:
+
+    light         its rows of the units that are within the limit, counting earlier segments too
+    heavy_rows    its other rows
+    heavy_units   the keys of those, and one row of NULLs, so that it is never empty
+    heavy         for each of those units, a bounded sample of its rows in this and earlier segments
+    split         the key and the limit that all this was worked out for
+"""
+
+import json
+from collections.abc import Iterable, Mapping
+
+from duckdb import DuckDBPyConnection
+
+from accountant_server.kernel.schema import Column, Schema
+
+HEAVY_MULTIPLE = 16  # of the row limit: the most rows that a query reads of one unit
+SURPLUS = "__surplus"
+SQL_TYPES = {
+    "int": "BIGINT",
+    "float": "DOUBLE",
+    "bool": "BOOLEAN",
+    "text": "VARCHAR",
+    "date": "DATE",
+    "timestamp": "TIMESTAMP",
+}
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def text_literal(text: object) -> str:
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def unit_of(schema: Schema, table: str) -> dict[str, Column]:
+    """The columns of the unit's key by their stored names. Public rows and row units have none."""
+    if schema.tables[table].public:
+        return {}
+    return {schema.stored_name(table, name): c for name, c in schema.unit_columns.items()}
+
+
+def key_parts(key: Mapping[str, Column], alias: str) -> list[str]:
+    """SQL for a key as queries group it: a date stands for its period, and nothing is clamped."""
+    stored = {f"{alias}.{identifier(name)}": column.period for name, column in key.items()}
+    return [
+        f"CAST(date_trunc('{period}', {part}) AS DATE)" if period else part
+        for part, period in stored.items()
+    ]
+
+
+def same_key(key: Mapping[str, Column], one: str, other: str, equals: str = "=") -> str:
+    pairs = zip(key_parts(key, one), key_parts(key, other), strict=True)
+    return " AND ".join(f"{left} {equals} {right}" for left, right in pairs)
+
+
+def union(relations: Iterable[str]) -> str:
+    """A column that one of them lacks is NULL there."""
+    return f"({' UNION ALL BY NAME '.join(f'SELECT * FROM {each}' for each in relations)})"
+
+
+def all_rows(segments: Iterable[str]) -> str:
+    """Every row that was loaded, once."""
+    return union(f"{segment}.{part}" for segment in segments for part in ("light", "heavy_rows"))
+
+
+def columns_of(connection: DuckDBPyConnection, relation: str) -> list[str]:
+    return [row[0] for row in connection.execute(f"DESCRIBE FROM {relation}").fetchall()]
+
+
+def declared_split(schema: Schema, table: str) -> str:
+    key = [(name, column.type, column.period) for name, column in unit_of(schema, table).items()]
+    return json.dumps([key, schema.tables[table].max_rows_per_unit])
+
+
+def stored_split(connection: DuckDBPyConnection, segment: str) -> str:
+    return str(connection.execute(f"FROM {segment}.split").fetchall()[0][0])
+
+
+def write_segment(
+    connection: DuckDBPyConnection,
+    segment: str,
+    schema: Schema,
+    table: str,
+    rows: str,
+    earlier: Iterable[str] = (),
+) -> None:
+    """Fills `segment` from `rows`, which all have a unit. It follows the segments `earlier`."""
+    unit, limit = unit_of(schema, table), schema.tables[table].max_rows_per_unit
+    split = text_literal(declared_split(schema, table))
+    connection.execute(f"CREATE TABLE {segment}.split AS SELECT {split} AS split")
+    if limit is None:
+        connection.execute(f"CREATE TABLE {segment}.light AS FROM {rows}")
+        connection.execute(f"CREATE TABLE {segment}.heavy_rows AS FROM {rows} LIMIT 0")
+        connection.execute(
+            f"CREATE TABLE {segment}.heavy AS SELECT *, 0::BIGINT AS {SURPLUS} FROM {rows} LIMIT 0"
+        )
+        return
+
+    whole, same = rows, same_key(unit, "r", "k")
+    if earlier := list(earlier):
+        whole = union([rows, f"(FROM {all_rows(earlier)} r SEMI JOIN {rows} k ON {same})"])
+    parts = ", ".join(key_parts(unit, "r"))
+    heavy_units = f"{segment}.heavy_units"
+    connection.execute(
+        f"CREATE TABLE {heavy_units} ({', '.join(map(identifier, unit))}) AS"
+        f" SELECT {parts} FROM {whole} r GROUP BY {parts} HAVING count(*) > {limit}"
+    )
+    connection.execute(f"INSERT INTO {heavy_units} DEFAULT VALUES")
+    for part, join in (("light", "ANTI"), ("heavy_rows", "SEMI")):
+        connection.execute(
+            f"CREATE TABLE {segment}.{part} AS FROM {rows} r {join} JOIN {heavy_units} k ON {same}"
+        )
+
+    # Equal rows are numbered before they are hashed, or they would all be kept or cut together.
+    # The order is total up to equal rows, and reads nothing but the unit's own.
+    columns = ", ".join(map(identifier, columns_of(connection, whole)))
+    most = HEAVY_MULTIPLE * limit
+    connection.execute(
+        f"""CREATE TABLE {segment}.heavy AS
+        SELECT {columns}, greatest(count(*) OVER (PARTITION BY {parts}) - {most}, 0) AS {SURPLUS}
+        FROM (
+            SELECT *, row_number() OVER (PARTITION BY {columns}) AS "__ copy"
+            FROM (FROM {whole} r SEMI JOIN {heavy_units} k ON {same})
+        ) r
+        QUALIFY row_number() OVER (
+            PARTITION BY {parts} ORDER BY hash(hash({columns}, "__ copy")), {columns}
+        ) <= {most}"""
+    )
+
+
+def same_parent(schema: Schema, table: str, child: str, parent: str) -> str:
+    link = schema.tables[table].belongs_to
+    return " AND ".join(
+        f"{child}.{identifier(own)} = {parent}.{identifier(theirs)}"
+        for own, theirs in (link.on if link else {}).items()
+    )
+
+
+def with_parents_unit(schema: Schema, table: str, rows: str, parent_rows: str) -> str:
+    """`rows` with the unit and the cell of their parents, and without those that have no parent.
+
+    The caller has checked that no row has two parents.
+    """
+    parent = schema.ancestors(table)[0]
+    copied = ", ".join(
+        f"p.{identifier(schema.stored_name(parent, name))}"
+        f" AS {identifier(schema.stored_name(table, name))}"
+        for name in schema.unit_columns | schema.partition
+    )
+    same = same_parent(schema, table, "r", "p")
+    return f"(SELECT r.*, {copied} FROM {rows} r JOIN {parent_rows} p ON {same})"
