@@ -255,6 +255,14 @@ class LoadTableRequest(_message.Message):
         OPTIONS_FIELD_NUMBER: _builtins.int
         LOADED_THROUGH_FIELD_NUMBER: _builtins.int
         REASON_FIELD_NUMBER: _builtins.int
+        REPLACE_FIELD_NUMBER: _builtins.int
+        UPSERT_FIELD_NUMBER: _builtins.int
+        RESTATE_FIELD_NUMBER: _builtins.int
+        LEVEL_FIELD_NUMBER: _builtins.int
+        SINCE_FIELD_NUMBER: _builtins.int
+        UNTIL_FIELD_NUMBER: _builtins.int
+        AGAIN_FIELD_NUMBER: _builtins.int
+        LOAD_ID_FIELD_NUMBER: _builtins.int
         dataset: _builtins.str
         table: _builtins.str
         """May be empty where the dataset has one imported table."""
@@ -263,10 +271,27 @@ class LoadTableRequest(_message.Message):
         size: _builtins.int
         """In bytes. A stream of any other length is refused."""
         append: _builtins.bool
-        """Add to the table's rows, in place of replacing them."""
+        """Add to the table's rows. A table that has rows needs append, replace or upsert."""
         loaded_through: _builtins.str
         """ISO 8601: moves the dataset's loaded_through date."""
         reason: _builtins.str
+        replace: _builtins.bool
+        """Replace the table's rows, or those of the periods from since to until."""
+        upsert: _builtins.bool
+        """Replace all rows of the units that are in the file."""
+        restate: _builtins.bool
+        """The rows appended may lie in periods that were complete."""
+        level: _builtins.bool
+        """Units may change their cell. Cells are charged up to the fullest that a unit could leave."""
+        since: _builtins.str
+        """ISO 8601: only the periods from the one that holds since to the one that holds until are
+        restated, replaced or upserted. Either may be empty.
+        """
+        until: _builtins.str
+        again: _builtins.bool
+        """Append rows even though the same ones were loaded before."""
+        load_id: _builtins.str
+        """The same load sent again under its id takes effect once. Empty: the server makes one up."""
         @_builtins.property
         def options(self) -> Global___FileOptions: ...
         def __init__(
@@ -280,10 +305,18 @@ class LoadTableRequest(_message.Message):
             options: Global___FileOptions | None = ...,
             loaded_through: _builtins.str = ...,
             reason: _builtins.str = ...,
+            replace: _builtins.bool = ...,
+            upsert: _builtins.bool = ...,
+            restate: _builtins.bool = ...,
+            level: _builtins.bool = ...,
+            since: _builtins.str = ...,
+            until: _builtins.str = ...,
+            again: _builtins.bool = ...,
+            load_id: _builtins.str = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["append", b"append", "dataset", b"dataset", "file_name", b"file_name", "loaded_through", b"loaded_through", "options", b"options", "reason", b"reason", "size", b"size", "table", b"table"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["again", b"again", "append", b"append", "dataset", b"dataset", "file_name", b"file_name", "level", b"level", "load_id", b"load_id", "loaded_through", b"loaded_through", "options", b"options", "reason", b"reason", "replace", b"replace", "restate", b"restate", "since", b"since", "size", b"size", "table", b"table", "until", b"until", "upsert", b"upsert"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -310,7 +343,7 @@ Global___LoadTableRequest: _TypeAlias = LoadTableRequest  # noqa: Y015
 
 @_typing.final
 class LoadTableResponse(_message.Message):
-    """What was imported. It holds true counts, and is for the administrator alone."""
+    """What was imported. It holds true counts, and is for stewards and administrators alone."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -354,6 +387,26 @@ class LoadTableResponse(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class OrphansEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     TABLE_FIELD_NUMBER: _builtins.int
     ROWS_LOADED_FIELD_NUMBER: _builtins.int
     ROWS_IN_TABLE_FIELD_NUMBER: _builtins.int
@@ -362,6 +415,13 @@ class LoadTableResponse(_message.Message):
     UNDECLARED_VALUES_FIELD_NUMBER: _builtins.int
     UNITS_OVER_LIMIT_FIELD_NUMBER: _builtins.int
     ROWS_OVER_LIMIT_FIELD_NUMBER: _builtins.int
+    LOAD_ID_FIELD_NUMBER: _builtins.int
+    REPLAYED_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
+    ORPHANS_FIELD_NUMBER: _builtins.int
+    ROWS_REPLACED_FIELD_NUMBER: _builtins.int
+    ROWS_NOT_OPEN_FIELD_NUMBER: _builtins.int
+    SHARE_LEVELLED_FIELD_NUMBER: _builtins.int
     table: _builtins.str
     rows_loaded: _builtins.int
     """Rows taken from this file, and rows now in the table."""
@@ -371,6 +431,15 @@ class LoadTableResponse(_message.Message):
     units_over_limit: _builtins.int
     """Units in the table with more than max_rows_per_unit rows, and their rows past that limit."""
     rows_over_limit: _builtins.int
+    load_id: _builtins.str
+    replayed: _builtins.bool
+    """This is the outcome of an earlier call with the same id."""
+    rows_replaced: _builtins.int
+    """Earlier rows of the table that the load replaced."""
+    rows_not_open: _builtins.int
+    """Rows of this file in periods that are not open yet, which no query counts."""
+    share_levelled: _builtins.float
+    """The most that levelling charged to any cell, as a share of the budget."""
     @_builtins.property
     def outside_bounds(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """By column. Queries clamp these values."""
@@ -378,6 +447,14 @@ class LoadTableResponse(_message.Message):
     @_builtins.property
     def undeclared_values(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """By column. Queries read these values as NULL."""
+
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What else the steward should know. They may quote the file."""
+
+    @_builtins.property
+    def orphans(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """By table: rows dropped because they have no parent."""
 
     def __init__(
         self,
@@ -390,14 +467,243 @@ class LoadTableResponse(_message.Message):
         undeclared_values: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         units_over_limit: _builtins.int = ...,
         rows_over_limit: _builtins.int = ...,
+        load_id: _builtins.str = ...,
+        replayed: _builtins.bool = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
+        orphans: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        rows_replaced: _builtins.int = ...,
+        rows_not_open: _builtins.int = ...,
+        share_levelled: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["outside_bounds", b"outside_bounds", "rows_in_table", b"rows_in_table", "rows_loaded", b"rows_loaded", "rows_over_limit", b"rows_over_limit", "rows_without_unit", b"rows_without_unit", "table", b"table", "undeclared_values", b"undeclared_values", "units_over_limit", b"units_over_limit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["load_id", b"load_id", "notes", b"notes", "orphans", b"orphans", "outside_bounds", b"outside_bounds", "replayed", b"replayed", "rows_in_table", b"rows_in_table", "rows_loaded", b"rows_loaded", "rows_not_open", b"rows_not_open", "rows_over_limit", b"rows_over_limit", "rows_replaced", b"rows_replaced", "rows_without_unit", b"rows_without_unit", "share_levelled", b"share_levelled", "table", b"table", "undeclared_values", b"undeclared_values", "units_over_limit", b"units_over_limit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___LoadTableResponse: _TypeAlias = LoadTableResponse  # noqa: Y015
+
+@_typing.final
+class GetLoadRequest(_message.Message):
+    """Names a load."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DATASET_FIELD_NUMBER: _builtins.int
+    LOAD_ID_FIELD_NUMBER: _builtins.int
+    dataset: _builtins.str
+    load_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        dataset: _builtins.str = ...,
+        load_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "load_id", b"load_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetLoadRequest: _TypeAlias = GetLoadRequest  # noqa: Y015
+
+@_typing.final
+class GetLoadResponse(_message.Message):
+    """A load that has taken effect."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REPORT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def report(self) -> Global___LoadTableResponse: ...
+    def __init__(
+        self,
+        *,
+        report: Global___LoadTableResponse | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetLoadResponse: _TypeAlias = GetLoadResponse  # noqa: Y015
+
+@_typing.final
+class EraseRowsRequest(_message.Message):
+    """A header, then the bytes of any file of keys in chunks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Header(_message.Message):
+        """Says what to erase: give one of unit, file_name and all_rows."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        DATASET_FIELD_NUMBER: _builtins.int
+        UNIT_FIELD_NUMBER: _builtins.int
+        FILE_NAME_FIELD_NUMBER: _builtins.int
+        SIZE_FIELD_NUMBER: _builtins.int
+        OPTIONS_FIELD_NUMBER: _builtins.int
+        ALL_ROWS_FIELD_NUMBER: _builtins.int
+        TABLE_FIELD_NUMBER: _builtins.int
+        REASON_FIELD_NUMBER: _builtins.int
+        dataset: _builtins.str
+        file_name: _builtins.str
+        """A file with a column for each of those parts, and its size in bytes."""
+        size: _builtins.int
+        all_rows: _builtins.bool
+        table: _builtins.str
+        """With all_rows: only this table, and those that belong to it."""
+        reason: _builtins.str
+        """Required. It is journalled, so it should not name the unit."""
+        @_builtins.property
+        def unit(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+            """The parts of a unit's key, in order, without any period: all its periods are erased.
+            Further units may follow.
+            """
+
+        @_builtins.property
+        def options(self) -> Global___FileOptions: ...
+        def __init__(
+            self,
+            *,
+            dataset: _builtins.str = ...,
+            unit: _abc.Iterable[_builtins.str] | None = ...,
+            file_name: _builtins.str = ...,
+            size: _builtins.int = ...,
+            options: Global___FileOptions | None = ...,
+            all_rows: _builtins.bool = ...,
+            table: _builtins.str = ...,
+            reason: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["all_rows", b"all_rows", "dataset", b"dataset", "file_name", b"file_name", "options", b"options", "reason", b"reason", "size", b"size", "table", b"table", "unit", b"unit"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    HEADER_FIELD_NUMBER: _builtins.int
+    CHUNK_FIELD_NUMBER: _builtins.int
+    chunk: _builtins.bytes
+    @_builtins.property
+    def header(self) -> Global___EraseRowsRequest.Header: ...
+    def __init__(
+        self,
+        *,
+        header: Global___EraseRowsRequest.Header | None = ...,
+        chunk: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "header", b"header", "part", b"part"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "header", b"header", "part", b"part"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_part: _TypeAlias = _typing.Literal["header", "chunk"]  # noqa: Y015
+    _WhichOneofArgType_part: _TypeAlias = _typing.Literal["part", b"part"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_part) -> _WhichOneofReturnType_part | None: ...
+
+Global___EraseRowsRequest: _TypeAlias = EraseRowsRequest  # noqa: Y015
+
+@_typing.final
+class EraseRowsResponse(_message.Message):
+    """What was erased. It holds true counts, and is for stewards and administrators alone."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class RowsErasedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    UNITS_NAMED_FIELD_NUMBER: _builtins.int
+    UNITS_FOUND_FIELD_NUMBER: _builtins.int
+    ROWS_ERASED_FIELD_NUMBER: _builtins.int
+    TABLES_EMPTIED_FIELD_NUMBER: _builtins.int
+    units_named: _builtins.int
+    """The keys given, and how many of them had rows."""
+    units_found: _builtins.int
+    @_builtins.property
+    def rows_erased(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """By table, where units were named."""
+
+    @_builtins.property
+    def tables_emptied(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Where all rows were erased."""
+
+    def __init__(
+        self,
+        *,
+        units_named: _builtins.int = ...,
+        units_found: _builtins.int = ...,
+        rows_erased: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        tables_emptied: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["rows_erased", b"rows_erased", "tables_emptied", b"tables_emptied", "units_found", b"units_found", "units_named", b"units_named"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EraseRowsResponse: _TypeAlias = EraseRowsResponse  # noqa: Y015
+
+@_typing.final
+class GetDefinitionRequest(_message.Message):
+    """Names a dataset."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DATASET_FIELD_NUMBER: _builtins.int
+    dataset: _builtins.str
+    def __init__(
+        self,
+        *,
+        dataset: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetDefinitionRequest: _TypeAlias = GetDefinitionRequest  # noqa: Y015
+
+@_typing.final
+class GetDefinitionResponse(_message.Message):
+    """A dataset file."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEFINITION_FIELD_NUMBER: _builtins.int
+    definition: _builtins.str
+    """In TOML, with the budget as it stands."""
+    def __init__(
+        self,
+        *,
+        definition: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["definition", b"definition"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetDefinitionResponse: _TypeAlias = GetDefinitionResponse  # noqa: Y015
 
 @_typing.final
 class RaiseBudgetRequest(_message.Message):
@@ -816,8 +1122,8 @@ class JournalEntry(_message.Message):
     DELTA_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     kind: _builtins.str
-    """query, release, charge, refusal, create, update, archive, load, raise, quota, token
-    or reconcile.
+    """query, release, charge, refusal, create, update, archive, load, erase, raise, quota, token,
+    warning, suspend, lift or reconcile.
     """
     caller: _builtins.str
     request_id: _builtins.str
@@ -1094,12 +1400,17 @@ class GetUsageResponse(_message.Message):
         REFUSED_FIELD_NUMBER: _builtins.int
         SHARE_FIELD_NUMBER: _builtins.int
         SHARE_SAVED_FIELD_NUMBER: _builtins.int
+        SHARED_FIELD_NUMBER: _builtins.int
+        SHARE_SAVED_BY_SHARING_FIELD_NUMBER: _builtins.int
         caller: _builtins.str
         approved: _builtins.int
         reused: _builtins.int
         refused: _builtins.int
         share: _builtins.float
         share_saved: _builtins.float
+        shared: _builtins.int
+        """Requests that shared tables made cheaper or free, and the part of share_saved that they saved."""
+        share_saved_by_sharing: _builtins.float
         def __init__(
             self,
             *,
@@ -1109,10 +1420,112 @@ class GetUsageResponse(_message.Message):
             refused: _builtins.int = ...,
             share: _builtins.float = ...,
             share_saved: _builtins.float = ...,
+            shared: _builtins.int = ...,
+            share_saved_by_sharing: _builtins.float = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["approved", b"approved", "caller", b"caller", "refused", b"refused", "reused", b"reused", "share", b"share", "share_saved", b"share_saved"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["approved", b"approved", "caller", b"caller", "refused", b"refused", "reused", b"reused", "share", b"share", "share_saved", b"share_saved", "share_saved_by_sharing", b"share_saved_by_sharing", "shared", b"shared"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Forecast(_message.Message):
+        """When a cell's budget runs out, at the rate of the window."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEYS_FIELD_NUMBER: _builtins.int
+        FRACTION_REMAINING_FIELD_NUMBER: _builtins.int
+        RECENT_SHARE_FIELD_NUMBER: _builtins.int
+        SECONDS_LEFT_FIELD_NUMBER: _builtins.int
+        fraction_remaining: _builtins.float
+        recent_share: _builtins.float
+        """What requests spent in this cell within the window."""
+        seconds_left: _builtins.float
+        @_builtins.property
+        def keys(self) -> _containers.RepeatedCompositeFieldContainer[_accountant_pb2.Value]:
+            """In the order of partition_by; empty where the dataset has no cells."""
+
+        def __init__(
+            self,
+            *,
+            keys: _abc.Iterable[_accountant_pb2.Value] | None = ...,
+            fraction_remaining: _builtins.float = ...,
+            recent_share: _builtins.float = ...,
+            seconds_left: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["fraction_remaining", b"fraction_remaining", "keys", b"keys", "recent_share", b"recent_share", "seconds_left", b"seconds_left"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class WarningCount(_message.Message):
+        """How many requests were given one kind of warning."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        CODE_FIELD_NUMBER: _builtins.int
+        REQUESTS_FIELD_NUMBER: _builtins.int
+        code: _builtins.str
+        requests: _builtins.int
+        def __init__(
+            self,
+            *,
+            code: _builtins.str = ...,
+            requests: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "requests", b"requests"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Raise(_message.Message):
+        """A raise of the budget, and the budget before it."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        ENTRY_FIELD_NUMBER: _builtins.int
+        EPSILON_BEFORE_FIELD_NUMBER: _builtins.int
+        DELTA_BEFORE_FIELD_NUMBER: _builtins.int
+        epsilon_before: _builtins.float
+        delta_before: _builtins.float
+        @_builtins.property
+        def entry(self) -> Global___JournalEntry: ...
+        def __init__(
+            self,
+            *,
+            entry: Global___JournalEntry | None = ...,
+            epsilon_before: _builtins.float = ...,
+            delta_before: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["entry", b"entry"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["delta_before", b"delta_before", "entry", b"entry", "epsilon_before", b"epsilon_before"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class EntriesByKindEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1122,6 +1535,16 @@ class GetUsageResponse(_message.Message):
     REFUSALS_FIELD_NUMBER: _builtins.int
     FALSE_POSITIVE_RATES_FIELD_NUMBER: _builtins.int
     TRUE_POSITIVE_RATES_FIELD_NUMBER: _builtins.int
+    FORECASTS_FIELD_NUMBER: _builtins.int
+    WINDOW_SECONDS_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
+    SUSPENSIONS_FIELD_NUMBER: _builtins.int
+    RAISES_FIELD_NUMBER: _builtins.int
+    RECONCILIATIONS_FIELD_NUMBER: _builtins.int
+    ERASURES_FIELD_NUMBER: _builtins.int
+    ENTRIES_BY_KIND_FIELD_NUMBER: _builtins.int
+    window_seconds: _builtins.float
+    """The last 30 days, or the dataset's life if that is shorter."""
     @_builtins.property
     def spend(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetUsageResponse.Point]:
         """At most 500, oldest first."""
@@ -1142,6 +1565,28 @@ class GetUsageResponse(_message.Message):
 
     @_builtins.property
     def true_positive_rates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def forecasts(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetUsageResponse.Forecast]:
+        """Up to five cells that are being spent and are not used up, the first to run out first."""
+
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetUsageResponse.WarningCount]: ...
+    @_builtins.property
+    def suspensions(self) -> _containers.RepeatedCompositeFieldContainer[Global___JournalEntry]:
+        """For each caller that is suspended now, the entry that suspended it."""
+
+    @_builtins.property
+    def raises(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetUsageResponse.Raise]:
+        """The 20 latest of each, newest first."""
+
+    @_builtins.property
+    def reconciliations(self) -> _containers.RepeatedCompositeFieldContainer[Global___JournalEntry]: ...
+    @_builtins.property
+    def erasures(self) -> _containers.RepeatedCompositeFieldContainer[Global___JournalEntry]: ...
+    @_builtins.property
+    def entries_by_kind(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """How many entries of each kind the journal has."""
+
     def __init__(
         self,
         *,
@@ -1151,10 +1596,18 @@ class GetUsageResponse(_message.Message):
         refusals: _abc.Iterable[Global___JournalEntry] | None = ...,
         false_positive_rates: _abc.Iterable[_builtins.float] | None = ...,
         true_positive_rates: _abc.Iterable[_builtins.float] | None = ...,
+        forecasts: _abc.Iterable[Global___GetUsageResponse.Forecast] | None = ...,
+        window_seconds: _builtins.float = ...,
+        warnings: _abc.Iterable[Global___GetUsageResponse.WarningCount] | None = ...,
+        suspensions: _abc.Iterable[Global___JournalEntry] | None = ...,
+        raises: _abc.Iterable[Global___GetUsageResponse.Raise] | None = ...,
+        reconciliations: _abc.Iterable[Global___JournalEntry] | None = ...,
+        erasures: _abc.Iterable[Global___JournalEntry] | None = ...,
+        entries_by_kind: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["callers", b"callers", "costliest", b"costliest", "false_positive_rates", b"false_positive_rates", "refusals", b"refusals", "spend", b"spend", "true_positive_rates", b"true_positive_rates"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["callers", b"callers", "costliest", b"costliest", "entries_by_kind", b"entries_by_kind", "erasures", b"erasures", "false_positive_rates", b"false_positive_rates", "forecasts", b"forecasts", "raises", b"raises", "reconciliations", b"reconciliations", "refusals", b"refusals", "spend", b"spend", "suspensions", b"suspensions", "true_positive_rates", b"true_positive_rates", "warnings", b"warnings", "window_seconds", b"window_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -7,7 +7,7 @@ from privacy_accountant.v1 import admin_pb2 as privacy__accountant_dot_v1_dot_ad
 
 class AdminServiceStub(object):
     """Administration. Auditors may call ListJournal, VerifyJournal and GetUsage on their datasets;
-    all else is for administrators.
+    stewards may update, load and erase theirs; all else is for administrators.
     """
 
     def __init__(self, channel):
@@ -90,7 +90,7 @@ class AdminServiceStub(object):
 
 class AdminServiceServicer(object):
     """Administration. Auditors may call ListJournal, VerifyJournal and GetUsage on their datasets;
-    all else is for administrators.
+    stewards may update, load and erase theirs; all else is for administrators.
     """
 
     def CreateDataset(self, request, context):
@@ -273,7 +273,7 @@ def add_AdminServiceServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class AdminService(object):
     """Administration. Auditors may call ListJournal, VerifyJournal and GetUsage on their datasets;
-    all else is for administrators.
+    stewards may update, load and erase theirs; all else is for administrators.
     """
 
     @staticmethod

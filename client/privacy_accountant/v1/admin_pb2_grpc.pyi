@@ -28,7 +28,7 @@ GRPC_VERSION: str
 
 class AdminServiceStub:
     """Administration. Auditors may call ListJournal, VerifyJournal and GetUsage on their datasets;
-    all else is for administrators.
+    stewards may update, load and erase theirs; all else is for administrators.
     """
 
     @_typing.overload
@@ -67,7 +67,7 @@ class AdminServiceStub:
 @_typing.type_check_only
 class AdminServiceAsyncStub(AdminServiceStub):
     """Administration. Auditors may call ListJournal, VerifyJournal and GetUsage on their datasets;
-    all else is for administrators.
+    stewards may update, load and erase theirs; all else is for administrators.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -102,7 +102,7 @@ class AdminServiceAsyncStub(AdminServiceStub):
 
 class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
     """Administration. Auditors may call ListJournal, VerifyJournal and GetUsage on their datasets;
-    all else is for administrators.
+    stewards may update, load and erase theirs; all else is for administrators.
     """
 
     @_abc_1.abstractmethod

@@ -163,9 +163,16 @@ class Column(_Section):
             return None
         return keys if self.required else (*keys, None)
 
+    @cached_property
+    def _places(self) -> dict[Value | None, int]:
+        return {key: place for place, key in enumerate(self.cell_keys or ())}
+
     def cell_of(self, key: object) -> int:
         """The place of a key in `cell_keys`. Raises ValueError where it has none."""
-        return (self.cell_keys or ()).index(None if key is None else _typed(key, self.type, "key"))
+        place = self._places.get(None if key is None else _typed(key, self.type, "key"))
+        if place is None:
+            raise ValueError(f"{key!r} is not a key of this column")
+        return place
 
 
 class Source(_Section):
