@@ -18,6 +18,9 @@ x-replica: &replica
     # Traffic stays on this host, as the ports are published on loopback. Set up TLS and remove
     # this line before you publish them more widely.
     ACCOUNTANT_ENCRYPTED_ELSEWHERE: "true"
+    ACCOUNTANT_METRICS_ADDRESS: 0.0.0.0:9464
+    ACCOUNTANT_MEMORY: &memory ${ACCOUNTANT_MEMORY:-8GiB}
+  mem_limit: *memory
   volumes: ["data:/var/lib/accountant"]
   tmpfs: [/tmp]
   depends_on:
@@ -27,16 +30,16 @@ x-replica: &replica
     interval: 10s
     timeout: 10s
     start_period: 60s
-  stop_grace_period: 70s # a query under way may take 60 seconds
+  stop_grace_period: 75s # the server ends within its query time limit and 10 seconds
 
 services:
   accountant:
     <<: *replica
-    ports: ["127.0.0.1:50051:50051"]
+    ports: ["127.0.0.1:50051:50051", "127.0.0.1:9464:9464"]
 
   accountant-2:
     <<: *replica
-    ports: ["127.0.0.1:50052:50051"]
+    ports: ["127.0.0.1:50052:50051", "127.0.0.1:9465:9464"]
 
   postgres:
     <<: *confined

@@ -21,14 +21,30 @@ groups:
         labels: { severity: page }
         annotations:
           summary: >-
-            The ledger of {{ $labels.dataset }} has lost entries. Find out why, then run
-            `accountant audit reconcile`.
+            The ledger of {{ $labels.dataset }} has lost entries, or its mark is missing or damaged.
+            Find out why, then run `accountant audit reconcile`.
 
       - alert: AccountantInternalErrors
         expr: sum(increase(accountant_requests_total{outcome="INTERNAL"}[10m])) > 0
         labels: { severity: ticket }
         annotations:
           summary: Calls end in internal errors. The log has the place.
+
+      - alert: AccountantErrorsInBatches
+        expr: >-
+          sum by (outcome)
+          (increase(accountant_batch_refusals_total{outcome=~"INTERNAL|UNAVAILABLE"}[10m])) > 0
+        labels: { severity: ticket }
+        annotations:
+          summary: "Releases fail with {{ $labels.outcome }} inside batches that count as OK."
+
+      - alert: AccountantCallerSuspended
+        expr: max(accountant_suspended_callers) > 0
+        labels: { severity: ticket }
+        annotations:
+          summary: >-
+            A caller's queries kept passing their limits, and it may read no more rows.
+            `accountant token list` shows who.
 
       - alert: AccountantShedding
         expr: >-

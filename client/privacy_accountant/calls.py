@@ -86,7 +86,6 @@ def methods_of(channel: Any) -> dict[str, Any]:
                 f"/{service.full_name}/{rpc.name}",
                 GetMessageClass(rpc.input_type).SerializeToString,
                 GetMessageClass(rpc.output_type).FromString,
-                _registered_method=True,  # as in generated stubs
             )
     return methods
 

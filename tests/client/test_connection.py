@@ -7,7 +7,7 @@ import grpc
 import pytest
 
 import privacy_accountant as pa
-from privacy_accountant import Client
+from privacy_accountant import Client, calls
 from privacy_accountant.transport import is_loopback
 from privacy_accountant.v1.accountant_pb2 import ReleaseRequest
 from tests.client.conftest import silent_address
@@ -83,6 +83,16 @@ def test_a_deadline_gives_the_id_that_fetches_the_answer(open_client, relay, adm
     with pytest.raises(pa.DeadlineExceeded) as late:
         open_client(relay.address).release(clicks, 1, sensitivity=1, share=0.75, timeout=0.3)
     admin.release(clicks, 1, sensitivity=1, share=0.75, request_id=late.value.request_id)
+    assert admin.budget(clicks).fraction_remaining == pytest.approx(0.25)
+
+
+def test_an_attempt_that_hangs_is_given_up_and_sent_again(
+    open_client, relay, admin, clicks, monkeypatch
+):
+    monkeypatch.setitem(calls._ATTEMPT_SECONDS, "Release", 0.2)
+    relay.faults.append("hang")
+    open_client(relay.address).release(clicks, 1, sensitivity=1, share=0.75)
+    assert len(relay.requests) > 1
     assert admin.budget(clicks).fraction_remaining == pytest.approx(0.25)
 
 

@@ -14,6 +14,7 @@ class Proxy:
         self.port = self._listener.getsockname()[1]
         self.address = f"127.0.0.1:{self.port}"
         self._open = set()
+        self._silent = set()
         self.lose = lambda data, is_reply: False
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -37,8 +38,14 @@ class Proxy:
     def _relay(self, source, sink, is_reply):
         with suppress(OSError):
             while (data := source.recv(1 << 16)) and not self.lose(data, is_reply):
-                sink.sendall(data)
-        _end(source, sink)
+                if not self._silent & {source, sink}:
+                    sink.sendall(data)
+        if not self._silent & {source, sink}:
+            _end(source, sink)
+
+    def go_silent(self):
+        """The connections open now pass nothing more, not even their end. New ones work."""
+        self._silent = {*self._open}
 
     def cut(self):
         _end(*list(self._open))

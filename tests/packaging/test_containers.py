@@ -8,8 +8,10 @@ from contextlib import ExitStack
 
 import pytest
 
+from accountant_server.settings import Settings
 from tests.conftest import needs
-from tests.harness import ServerProcess, budget_only, clean_environment
+from tests.harness import ServerProcess, budget_only, clean_environment, free_port
+from tests.operations.support import samples, scrape
 from tests.packaging.conftest import ROOT, run
 
 pytestmark = [pytest.mark.extended, pytest.mark.timeout(900)]
@@ -42,7 +44,12 @@ def test_there_is_no_default_password(config_command):
 def test_two_confined_replicas_share_a_volume_and_a_database(services):
     first, second, database = (services[n] for n in ("accountant", "accountant-2", "postgres"))
     assert first | {"ports": None} == second | {"ports": None}
-    assert [port["host_ip"] for port in first["ports"] + second["ports"]] == ["127.0.0.1"] * 2
+    assert [port["host_ip"] for port in first["ports"] + second["ports"]] == ["127.0.0.1"] * 4
+    metrics_port = int(first["environment"]["ACCOUNTANT_METRICS_ADDRESS"].rpartition(":")[2])
+    assert [port["target"] for port in first["ports"]] == [50051, metrics_port]
+    assert (
+        int(first["mem_limit"]) == Settings(memory=first["environment"]["ACCOUNTANT_MEMORY"]).memory
+    )
     assert "ports" not in database
     assert first["environment"]["PGPASSWORD"] == database["environment"]["POSTGRES_PASSWORD"]
     assert f"ACCOUNTANT_HOME={first['volumes'][0]['target']}" in instruction("ENV").split()
@@ -68,6 +75,7 @@ def test_the_images_commands_run_two_replicas(services, install, postgres, tmp_p
             assert start[-1] == "0.0.0.0:50051"  # which gives way to a free port on loopback
             replica.command = [programs / program, *start[:-1], replica.address]
             replica.environment |= variables | {"ACCOUNTANT_HOME": str(replica.home)}
+            replica.environment["ACCOUNTANT_METRICS_ADDRESS"] = f"127.0.0.1:{free_port()}"
             stack.push(replica.launch())
         for replica in replicas:
             replica.wait_until_listening()
@@ -76,4 +84,6 @@ def test_the_images_commands_run_two_replicas(services, install, postgres, tmp_p
         one.create_dataset(budget_only("clicks"))
         other.release("clicks", 1, sensitivity=1, share=0.25)
         assert one.budget("clicks").fraction_remaining == pytest.approx(0.75)
+        exposed = samples(scrape(replicas[0].environment["ACCOUNTANT_METRICS_ADDRESS"]))
+        assert exposed["accountant_budget_remaining_ratio", "clicks"] == pytest.approx(0.75)
         assert [replica.stop() for replica in replicas] == [0, 0]

@@ -11,11 +11,11 @@ from prometheus_client.registry import Collector
 from accountant_server.errors import Refusal, Unavailable
 from accountant_server.service.core import Service
 
-_OUTCOMES = ["OK", "INTERNAL", *(refusal.reason for refusal in Refusal.__subclasses__())]
+_FAILURES = ["INTERNAL", *(refusal.reason for refusal in Refusal.__subclasses__())]
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 
 
-class _Budgets(Collector):
+class _LedgerState(Collector):
     def __init__(self, service: Service) -> None:
         self._service = service
 
@@ -27,24 +27,28 @@ class _Budgets(Collector):
         )
         behind = GaugeMetricFamily(
             "accountant_ledger_behind",
-            "1 while the dataset refuses to spend until it is reconciled.",
+            "1 while the dataset refuses to spend: its mark is ahead, missing or damaged.",
             labels=["dataset"],
         )
-        ledger = self._service.ledger
-        with suppress(Unavailable):
-            for name, dataset in self._service.catalog.current().datasets.items():
+        suspended = GaugeMetricFamily(
+            "accountant_suspended_callers", "Callers who may read no rows until that is lifted."
+        )
+        with suppress(Unavailable):  # the database is down, which accountant_healthy shows
+            catalog = self._service.catalog.current()
+            suspended.add_metric([], sum(bool(c.suspended) for c in catalog.callers.values()))
+            for name, dataset in catalog.datasets.items():
                 if not dataset.record.archived:
-                    with ledger.balance(name) as account:
+                    behind.add_metric([name], self._service.ledger.is_behind(name))
+                    with self._service.ledger.balance(name) as account:
                         left = dataset.budget.limit.minus(account.spent())
                     remaining.add_metric([name], dataset.budget.share_left(left))
-                    behind.add_metric([name], ledger.is_behind(name))
-        yield from (remaining, behind)
+        yield from (remaining, behind, suspended)
 
 
 class Metrics:
     def __init__(self, service: Service) -> None:
         self._registry = registry = CollectorRegistry()
-        registry.register(_Budgets(service))
+        registry.register(_LedgerState(service))
         calls = Counter(
             "accountant_requests",
             "Calls, by method and by OK or the reason for refusing.",
@@ -64,6 +68,8 @@ class Metrics:
             ["outcome"],
             registry=registry,
         )
+        for outcome in _FAILURES:
+            self.batch_refusals.labels(outcome)
         self.healthy = Gauge(
             "accountant_healthy", "1 while the ledger takes writes.", registry=registry
         )
@@ -71,7 +77,7 @@ class Metrics:
 
     def expect(self, method: str) -> None:
         """Starts its counters at zero, since an alert on an increase would miss the first event."""
-        for outcome in _OUTCOMES:
+        for outcome in ("OK", *_FAILURES):
             self._calls(method, outcome)
 
     def observe(self, method: str, outcome: str, seconds: float) -> None:
