@@ -57,7 +57,7 @@ def test_bad_terms_create_nothing(admin, name, terms):
     for give in (admin.create_token, admin.map_group):
         with pytest.raises(InvalidRequest):
             give(name, **{"role": "analyst", "datasets": name} | terms)
-    assert [entry.kind for entry in admin.journal(name)] == ["create"]
+    assert [entry.kind for entry in admin.journal(name).entries] == ["create"]
 
 
 def test_the_command_maps_groups(server, name):
@@ -89,7 +89,7 @@ def test_three_overruns_in_a_day_suspend_until_lifted(tmp_path, database_url, mo
         token_command(server, "lift", "ann", "--reason", "A slow disk")
         replica.tokens.note_overrun("ann")
         assert not replica.catalog.current().callers["ann"].suspended
-        kinds = [entry.kind for entry in admin.journal("d") if entry.kind != "token"]
+        kinds = [entry.kind for entry in admin.journal("d").entries if entry.kind != "token"]
         assert kinds == ["create", "suspend", "lift"]
         with pytest.raises(InvalidRequest, match="neither suspended"):
             admin.lift_caller("ann")

@@ -42,7 +42,7 @@ def test_the_client_works_at_its_floors(install, server, admin, name, tmp_path):
     settings = {"ACCOUNTANT_ADDRESS": server.address, "ACCOUNTANT_TOKEN": server.admin_token}
     printed = run(programs / "python", "-c", PROGRAM, name, "stays.csv", cwd=tmp_path, **settings)
     assert printed.splitlines() == [
-        "4.21.3 1.49.1",
+        "4.22.1 1.49.1",
         "[(1, 80), (2, 80), (3, 80)]",
         "7",
         "dataset",

@@ -74,7 +74,7 @@ def test_each_person_is_a_caller_with_a_quota_of_their_own(sso, chief, provider,
     spend(sso, second, group, 0.1)
     [person] = [each for each in chief.tokens() if each.caller == f"sso:{group}-1"]
     assert (person.role, person.datasets, person.default_share) == ("producer", [group], 0.01)
-    assert [entry.kind for entry in chief.journal(group)][:5] == [
+    assert [entry.kind for entry in chief.journal(group).entries][:5] == [
         *("create", "group", "quota", "token", "release")
     ]
     assert chief.verify(group).problems == chief.verify("").problems == []
@@ -94,7 +94,7 @@ BAD_TOKENS = {
     "altered": altered,
     "unsigned": lambda p, g: f"{encoded({'alg': 'none'})}.{encoded(p.claims(g, [g]))}.",
     "public key as secret": lambda p, g: p.token(
-        g, [g], key=OctKey.import_key(p.key.as_der(private=False)), algorithm="HS256"
+        g, [g], key=OctKey.import_key(p.key.as_dict()["n"]), algorithm="HS256"
     ),
     "expired": lambda p, g: p.token(g, [g], exp=int(time.time()) - 1),
     "endless": lambda p, g: p.token(g, [g], exp=None),
@@ -164,7 +164,7 @@ def test_first_calls_at_the_same_time_enrol_once(sso, chief, provider, group):
     with ThreadPoolExecutor(6) as pool:
         seen = list(pool.map(visible, [sso] * 6, [provider.token(group, [group])] * 6))
     assert seen == [[group]] * 6
-    assert [entry.kind for entry in chief.journal(group)].count("token") == 1
+    assert [entry.kind for entry in chief.journal(group).entries].count("token") == 1
 
 
 def test_people_and_tokens_cannot_share_a_name(sso, chief, provider, group):
