@@ -10,7 +10,7 @@ from accountant_server.cli.connection import with_connection_options
 from accountant_server.cli.options import AsJson
 from accountant_server.cli.output import say
 from accountant_server.kernel.accounting.limits import MOST_EPSILON
-from accountant_server.pages.wording import counted, privacy_amounts
+from accountant_server.pages.wording import counted, figure, privacy_amounts
 
 if TYPE_CHECKING:
     from accountant_server.planning.methods import Recommendation
@@ -116,8 +116,8 @@ def _print_queries(planned: "QueryPlan") -> None:
                 row.method,
                 row.policy or _NOT_ENFORCED,
                 row.mechanism.title(),
-                _figure(row.standard_deviation),
-                f"± {_figure(row.half_width)}",
+                figure(row.standard_deviation),
+                f"± {figure(row.half_width)}",
             )
             for row in planned.noise
         ],
@@ -132,8 +132,8 @@ def _print_queries(planned: "QueryPlan") -> None:
         [
             (
                 f"{row.dimensions:,}",
-                "needs δ" if row.gaussian is None else _figure(row.gaussian),
-                _figure(row.laplace),
+                "needs δ" if row.gaussian is None else figure(row.gaussian),
+                figure(row.laplace),
                 row.better.title(),
             )
             for row in planned.mechanisms
@@ -149,7 +149,7 @@ def _print_capacity(planned: "QueryPlan", queries: str) -> None:
     from accountant_server.planning.queries import MOST_QUERIES
 
     noise = planned.capacity_noise
-    deviation = _figure(noise.standard_deviation)
+    deviation = figure(noise.standard_deviation)
     _print_section(
         f"With {noise.kind.title()} noise of standard deviation {deviation}",
         ["accounting", "policy", "queries approved", f"ε of {queries}"],
@@ -177,8 +177,8 @@ def _print_calibration(calibration: "Calibration", delta: float) -> None:
         "Gaussian noise for one query that takes the whole budget",
         ["calibration", "σ", ""],
         [
-            ("exact", _figure(calibration.exact_sigma), "the service's method"),
-            ("textbook", _figure(calibration.textbook_sigma), verdict),
+            ("exact", figure(calibration.exact_sigma), "the service's method"),
+            ("textbook", figure(calibration.textbook_sigma), verdict),
         ],
         figures={1},
     )
@@ -228,8 +228,4 @@ def _print_recommendation(recommendation: "Recommendation") -> None:
 
 
 def _epsilon(value: float) -> str:
-    return "over 1e6" if round(value) > MOST_EPSILON else _figure(value)
-
-
-def _figure(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= value < 1e12 else f"{value:.4g}"
+    return "over 1e6" if round(value) > MOST_EPSILON else figure(value)

@@ -10,12 +10,9 @@ from accountant_server.planning.grid import grid_around
 from accountant_server.planning.methods import METHODS
 from accountant_server.planning.queries import MOST_QUERIES, QueryPlan
 
-_SAMPLE = {"size": 1000, "highest": 100, "mean": 45}
-_MEAN_SENSITIVITY = _SAMPLE["highest"] / _SAMPLE["size"]
-
 
 def planner_page(plan: QueryPlan) -> str:
-    grid = grid_around(plan, _MEAN_SENSITIVITY)
+    grid = grid_around(plan)
     offsets = np.linspace(-8, 8, 321)  # in multiples of the noise's scale
     data = asdict(grid) | {
         "start": {
@@ -23,7 +20,6 @@ def planner_page(plan: QueryPlan) -> str:
             "deltas": grid.deltas.index(plan.delta),
             "queries": grid.queries.index(plan.queries),
         },
-        "mean": _SAMPLE["mean"],
         "mostQueries": MOST_QUERIES,
         "offsets": offsets.tolist(),
         "densities": {
@@ -31,11 +27,4 @@ def planner_page(plan: QueryPlan) -> str:
             "laplace": laplace.pdf(offsets).tolist(),
         },
     }
-    return render(
-        "planner",
-        data,
-        plan=plan,
-        sample=_SAMPLE,
-        mean_sensitivity=_MEAN_SENSITIVITY,
-        methods=METHODS,
-    )
+    return render("planner", data, plan=plan, methods=METHODS)

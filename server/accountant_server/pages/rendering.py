@@ -6,15 +6,22 @@ from importlib.resources import files
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs
 
+from accountant_server import percentages
 from accountant_server.pages import wording
 
 
 def _as_text(value: object) -> object:
     """HTML escaping leaves control characters alone, and some of them reorder what is shown."""
     return wording.escaped(value) if type(value) is str else value
+
+
+def _as_typed(text: str) -> Markup:
+    """Isolates right-to-left words, or a browser would swap the values on each side of a comma."""
+    safe = escape(wording.escaped(text.replace("\r\n", "\n")))
+    return Markup(wording.RIGHT_TO_LEFT.sub(r"<bdi>\g<0></bdi>", str(safe)))
 
 
 _TEMPLATES = Environment(
@@ -24,14 +31,21 @@ _TEMPLATES = Environment(
     undefined=StrictUndefined,
 )
 _TEMPLATES.filters |= {
-    "percent": wording.percent,
+    "as_typed": _as_typed,
+    "percent": percentages.percent,
+    "percent_left": percentages.percent_left,
+    "figure": wording.figure,
     "at_most": wording.at_most,
     "counted": wording.counted,
     "commas": "{:,}".format,
     "day": "{0.day} {0:%B %Y}".format,
     "minute": "{0.day} {0:%b %Y, %H:%M}".format,
 }
-_TEMPLATES.globals["privacy_amounts"] = wording.privacy_amounts
+_TEMPLATES.globals |= {
+    "privacy_amounts": wording.privacy_amounts,
+    "asked_and_left": percentages.asked_and_left,
+    "is_used_up": percentages.is_used_up,
+}
 
 
 def render(page: str, data: object, **context: Any) -> str:

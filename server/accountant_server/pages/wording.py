@@ -3,8 +3,15 @@
 import re
 from decimal import ROUND_CEILING, Context, Decimal
 
+from accountant_server.percentages import percent as percent
+
 # Control characters but tab and newline, and the marks that reorder text.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Words in the scripts that run from right to left, with the spaces between them.
+_LEFTWARD = (
+    r"\u0590-\u08ff\u200f\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff"
+)
+RIGHT_TO_LEFT = re.compile(f"[{_LEFTWARD}]+(?: +[{_LEFTWARD}]+)*")
 
 
 def escaped(text: str) -> str:
@@ -21,11 +28,9 @@ def one_line(value: object) -> str:
     return text if text.isprintable() else escaped(text).replace("\n", r"\n").replace("\t", r"\t")
 
 
-def percent(fraction: float) -> str:
-    """Never rounds to all or nothing."""
-    if 0 < fraction < 0.001:
-        return f"{100 * fraction:.2g}%"
-    return ">99.9%" if 0.9995 <= fraction < 1 else f"{fraction:.1%}"
+def figure(value: float) -> str:
+    """An amount of noise. planner.js shows one in the same way."""
+    return f"{value:,.0f}" if 1000 <= value < 1e12 else f"{value:.4g}"
 
 
 def at_most(bound: float, digits: int = 3) -> str:

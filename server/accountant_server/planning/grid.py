@@ -1,14 +1,16 @@
 """A plan repeated over nearby budgets and workloads, so that a page can move between them."""
 
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
 
 from accountant_server.kernel.accounting.budget import Budget
-from accountant_server.kernel.accounting.mechanisms import NOISE_KINDS, NoiseKind
+from accountant_server.kernel.accounting.mechanisms import NoiseKind
 from accountant_server.kernel.accounting.pricing import Ask, Part, quote
 from accountant_server.kernel.noise.sampler import Noise
 from accountant_server.planning.methods import METHODS, Recommendation
 from accountant_server.planning.queries import (
+    SLACK,
     NoiseRow,
     QueryPlan,
     count_approved,
@@ -26,17 +28,13 @@ _QUERIES = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 10_000)
 
 @dataclass(frozen=True)
 class Choice:
-    """For one number of queries. Each mechanism's noise is under the policy that suits it best."""
+    """What `accountant plan` prints for one budget and one number of queries."""
 
-    noise: dict[NoiseKind, NoiseRow]
+    noise: dict[NoiseKind, NoiseRow]  # each under the policy that suits it best
     recommendation: Recommendation
-
-
-@dataclass(frozen=True)
-class GridBudget:
-    choices: list[Choice]  # along `Grid.queries`
-    # Along `Grid.methods`: how many queries with the plan's standard deviation each approves.
-    approved: dict[NoiseKind, list[int]]
+    counted_kind: NoiseKind
+    counted_deviation: float
+    approved: list[int]  # along `Grid.methods`: how many queries with the counted noise fit
 
 
 @dataclass(frozen=True)
@@ -45,54 +43,55 @@ class Grid:
     deltas: list[float]
     queries: list[int]
     methods: list[str]
-    budgets: list[list[GridBudget]]  # by δ, then by ε
+    choices: list[list[list[Choice]]]  # by δ, then by ε, then by the number of queries
 
 
-def grid_around(plan: QueryPlan, sensitivity: float) -> Grid:
-    """Each axis includes the plan's own value. `sensitivity` is that of the choices' queries."""
+def grid_around(plan: QueryPlan) -> Grid:
+    """Each axis includes the plan's own value."""
     epsilons = sorted({*_EPSILONS, plan.epsilon})
     deltas = sorted({*_DELTAS, plan.delta})
     queries = sorted({*_QUERIES, plan.queries})
-    budgets = [
-        [
-            GridBudget(_choices(epsilon, delta, queries, plan.dimensions, sensitivity), approved)
-            for epsilon, approved in zip(epsilons, _approved(plan, epsilons, delta), strict=True)
-        ]
-        for delta in deltas
+    choices = [
+        [_choices(plan, epsilon, delta, queries) for epsilon in epsilons] for delta in deltas
     ]
-    return Grid(epsilons, deltas, queries, [method.name for method in METHODS], budgets)
+    return Grid(epsilons, deltas, queries, [method.name for method in METHODS], choices)
 
 
-def _choices(
-    epsilon: float, delta: float, counts: list[int], dimensions: int, sensitivity: float
-) -> list[Choice]:
-    """The service's own quotes for an equal share, which need no search."""
+def _choices(plan: QueryPlan, epsilon: float, delta: float, counts: list[int]) -> list[Choice]:
+    """The noise is the service's own quote for an equal share, which needs no search."""
     methods, kinds = possible_at(delta)
     budgets = {m: Budget.create(m.policy, epsilon, delta) for m in methods if m.policy}
+    norms = {kind: norm(kind, plan.dimensions, plan.sensitivity) for kind in kinds}
 
-    def noise(budget: Budget, kind: NoiseKind, count: int) -> Noise:
-        part = Part(norm(kind, dimensions, sensitivity))
-        return Noise(kind, quote(budget, kind, Ask(share=1 / count), (part,)).scales[0])
+    def quoted(budget: Budget, kind: NoiseKind, count: int) -> Noise:
+        [multiplier] = quote(budget, kind, Ask(share=1 / count), (Part(1.0),)).scales
+        return Noise(kind, multiplier * norms[kind] * SLACK)
+
+    @cache
+    def approved(noise: Noise, near: int) -> list[int]:
+        multiplier = noise.scale / norms[noise.kind]
+        return [
+            count_approved(method, noise.kind, multiplier, epsilon, delta, near)
+            if method in methods
+            else 0
+            for method in METHODS
+        ]
 
     def choice(count: int) -> Choice:
         rows = tuple(
-            noise_row(method, noise(budgets[method], kind, count))
+            noise_row(method, quoted(budgets[method], kind, count))
             for kind, method in product(kinds, budgets)
         )
-        return Choice({kind: quietest(rows, (kind,)) for kind in kinds}, recommend(rows, kinds))
+        best = quietest(rows, kinds)
+        counted, near = Noise(best.mechanism, best.scale), count
+        if plan.sigma is not None and delta:
+            counted, near = plan.capacity_noise, plan.queries
+        return Choice(
+            {kind: quietest(rows, (kind,)) for kind in kinds},
+            recommend(rows, kinds),
+            counted.kind,
+            counted.standard_deviation,
+            approved(counted, near),
+        )
 
     return [choice(count) for count in counts]
-
-
-def _approved(
-    plan: QueryPlan, epsilons: list[float], delta: float
-) -> list[dict[NoiseKind, list[int]]]:
-    methods, kinds = possible_at(delta)
-    approved = [{kind: [0] * len(METHODS) for kind in NOISE_KINDS} for _ in epsilons]
-    for kind, method in product(kinds, methods):
-        scale = plan.capacity_noise.standard_deviation / Noise(kind, 1.0).standard_deviation
-        multiplier = scale / norm(kind, plan.dimensions, plan.sensitivity)
-        counts = count_approved(method, kind, multiplier, epsilons, delta)
-        for of_budget, count in zip(approved, counts, strict=True):
-            of_budget[kind][METHODS.index(method)] = count
-    return approved

@@ -3,10 +3,7 @@
 A query returns `dimensions` numbers, and one unit moves each by at most `sensitivity`.
 """
 
-import bisect
-import functools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from flint import arb
@@ -17,9 +14,13 @@ from accountant_server.kernel.accounting import gaussian_curve, limits
 from accountant_server.kernel.accounting.amounts import as_typed
 from accountant_server.kernel.accounting.mechanisms import NOISE_KINDS, NoiseKind
 from accountant_server.kernel.noise.sampler import Noise
+from accountant_server.pages.wording import figure
 from accountant_server.planning.methods import BASIC, METHODS, Method, Recommendation
 
 MOST_QUERIES = 10**9
+# A hair more noise, so that it is approved for all the queries despite rounding.
+SLACK = 1 + 2e-12
+_MOST_EXTRAPOLATIONS = 8
 _COMPARED_DIMENSIONS = (1, 10, 100, 1000)
 
 
@@ -72,6 +73,7 @@ class QueryPlan:
     queries: int
     dimensions: int
     sensitivity: float
+    sigma: float | None  # as it was given
     noise: tuple[NoiseRow, ...]
     capacity_noise: Noise
     capacity: tuple[CapacityRow, ...]
@@ -120,6 +122,7 @@ def plan_queries(
         queries,
         dimensions,
         sensitivity,
+        sigma,
         noise=rows,
         capacity_noise=counted,
         capacity=tuple(
@@ -165,8 +168,7 @@ def _least_multiplier(
         spent = method.epsilon_of(kind, math.exp(log_multiplier), queries, delta)
         return math.log((spent + epsilon) / (2 * epsilon))  # finite where the spend reads 0
 
-    # A hair more, so that the noise is approved for all the queries despite the solver's error.
-    return math.exp(brentq(excess, math.log(1e-7), math.log(1e18), xtol=1e-13) + 2e-12)
+    return math.exp(brentq(excess, math.log(1e-7), math.log(1e18), xtol=1e-13)) * SLACK
 
 
 def noise_row(method: Method, noise: Noise) -> NoiseRow:
@@ -183,22 +185,35 @@ def noise_row(method: Method, noise: Noise) -> NoiseRow:
 def _capacity(
     method: Method, kind: NoiseKind, multiplier: float, queries: int, epsilon: float, delta: float
 ) -> CapacityRow:
-    [approved] = count_approved(method, kind, multiplier, [epsilon], delta)
+    approved = count_approved(method, kind, multiplier, epsilon, delta, near=queries)
     spent = method.epsilon_of(kind, multiplier, queries, delta)
     return CapacityRow(method.name, method.policy, approved, spent)
 
 
 def count_approved(
-    method: Method, kind: NoiseKind, multiplier: float, epsilons: Sequence[float], delta: float
-) -> list[int]:
-    """How many queries fit in each of several budgets, whose searches share most of their steps."""
+    method: Method, kind: NoiseKind, multiplier: float, epsilon: float, delta: float, near: int
+) -> int:
+    """How many queries fit in a budget, searched from `near`.
 
-    @functools.cache
-    def epsilon_of(count: int) -> float:
-        return method.epsilon_of(kind, multiplier, count, delta)
-
-    counts = range(1, MOST_QUERIES + 1)
-    return [bisect.bisect_right(counts, epsilon, key=epsilon_of) for epsilon in epsilons]
+    ε grows almost as a power of the count, so extrapolating finds it in about four steps where
+    bisection takes thirty. The planner's page asks some 3,000 times.
+    """
+    fits, too_many = 0, MOST_QUERIES + 1
+    count, power = near, 0.5
+    tried: list[tuple[int, float]] = []
+    while too_many - fits > 1:
+        count = min(max(count, fits + 1), too_many - 1)
+        spent = method.epsilon_of(kind, multiplier, count, delta)
+        fits, too_many = (count, too_many) if spent <= epsilon else (fits, count)
+        if len(tried) >= _MOST_EXTRAPOLATIONS or not 0 < spent < math.inf:
+            count = (fits + too_many) // 2
+            continue
+        if tried:
+            last_count, last_spent = tried[-1]
+            power = max(math.log(spent / last_spent) / math.log(count / last_count), 0.25)
+        tried.append((count, spent))
+        count = int(min(count * (epsilon / spent) ** (1 / power), MOST_QUERIES))
+    return fits
 
 
 def quietest(rows: tuple[NoiseRow, ...], kinds: tuple[NoiseKind, ...]) -> NoiseRow:
@@ -229,6 +244,7 @@ def recommend(rows: tuple[NoiseRow, ...], kinds: tuple[NoiseKind, ...]) -> Recom
     return Recommendation(
         str(best.policy),
         best.mechanism,
-        f"{why}: the standard deviation is {best.standard_deviation:.3g}, against "
-        f"{quietest(rows, (other,)).standard_deviation:.3g} for the best {other.title()} noise.",
+        f"{why}: the standard deviation is {figure(best.standard_deviation)}, against "
+        f"{figure(quietest(rows, (other,)).standard_deviation)} for the best "
+        f"{other.title()} noise.",
     )
