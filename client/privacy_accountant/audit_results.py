@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Annotated, Any
 
 from privacy_accountant.results import Result, each, moment
+from privacy_accountant.values import Scalar, from_value
 
 
 @dataclass(slots=True)
@@ -65,6 +66,31 @@ class CallerUsage(Result):
     refused: int
     share: float
     share_saved: float
+    shared: int = 0
+    share_saved_by_sharing: float = 0.0
+
+
+@dataclass(slots=True)
+class Forecast(Result):
+    """When one cell runs out. Its keys are in the order of `partition_by`."""
+
+    keys: Annotated[tuple[Scalar, ...], lambda keys: tuple(map(from_value, keys))]
+    fraction_remaining: float
+    recent_share: float
+    seconds_left: float
+
+
+@dataclass(slots=True)
+class WarningCount(Result):
+    code: str
+    requests: int
+
+
+@dataclass(slots=True)
+class Raise(Result):
+    entry: Annotated[JournalEntry, JournalEntry.read]
+    epsilon_before: float
+    delta_before: float
 
 
 @dataclass(slots=True)
@@ -75,3 +101,11 @@ class Usage(Result):
     refusals: Annotated[list[JournalEntry], each(JournalEntry.read)]
     false_positive_rates: Annotated[list[float], list]
     true_positive_rates: Annotated[list[float], list]
+    forecasts: Annotated[list[Forecast], each(Forecast.read)]
+    window_seconds: float
+    warnings: Annotated[list[WarningCount], each(WarningCount.read)]
+    suspensions: Annotated[list[JournalEntry], each(JournalEntry.read)]
+    raises: Annotated[list[Raise], each(Raise.read)]
+    reconciliations: Annotated[list[JournalEntry], each(JournalEntry.read)]
+    erasures: Annotated[list[JournalEntry], each(JournalEntry.read)]
+    entries_by_kind: Annotated[dict[str, int], dict]

@@ -16,6 +16,8 @@ from privacy_accountant import BudgetExhausted
 from tests.conftest import connect
 from tests.harness import budget_only
 
+SITE = 'type = "int", values = [1, 2], required = true'
+COUNT = "SELECT COUNT(*) FROM t"
 # Each is short enough to be drawn whole as a label.
 HOSTILE = ["<img src=x onerror=f>", '<a href="//x">y</a>', "</script><b>", "&lt;%{z}{{7*7}}"]
 CONTROLS, CONTROLS_SHOWN = "\x1b[2J\u202e=1+1", r"\x1b[2J\u202e=1+1"
@@ -36,7 +38,7 @@ class Page(HTMLParser):
         identifier = dict(attributes).get("id")
         if tag in ("script", "style"):
             self._hidden = identifier or tag
-        elif tag == "section":
+        elif tag == "section" or (tag == "table" and identifier):
             self._section = identifier
         elif tag == "tr":
             self._row = []
@@ -61,11 +63,15 @@ def report_of(client, dataset):
     return Page(report_page(read_facts(client, dataset)))
 
 
-def run_report(server, dataset, path, *flags, token=None):
+def run(server, *arguments, token=None):
     connection = ["--address", server.address, "--home", str(server.home)]
     return CliRunner(env={"ACCOUNTANT_TOKEN": token}).invoke(
-        app, ["report", dataset, "--output", str(path), *connection, *flags], catch_exceptions=False
+        app, [*arguments, *connection], catch_exceptions=False
     )
+
+
+def run_report(server, dataset, path, *flags, token=None):
+    return run(server, "report", dataset, "--output", str(path), *flags, token=token)
 
 
 @contextmanager
@@ -89,13 +95,22 @@ def with_cells(name, **columns):
     return budget_only(name, partition_by=list(columns)) + "[tables.t.columns]\n" + "".join(lines)
 
 
+def counting(server, admin, name):
+    """A dataset with one table to count."""
+    admin.create_dataset(budget_only(name) + '[tables.t.columns]\ncity = { type = "text" }')
+    rows = server.home.parent / f"{name}.csv"
+    rows.write_text("city\nHaifa\n")
+    admin.load(name, rows)
+
+
 def create_hostile(server, admin, name):
     """Every text that a user can get into a report holds markup or control characters."""
     texts, column = [*HOSTILE, CONTROLS], "<i>ward</i>"
-    definition = with_cells(name, **{column: f'type = "text", values = {json.dumps(texts)}'})
+    declared = f'type = "text", values = {json.dumps(texts)}'
+    definition = with_cells(name, **{column: declared}, bed='type = "int", min = 1, max = 5')
     admin.create_dataset(f"description = {json.dumps(' '.join(texts))}\n{definition}")
     rows = server.home.parent / f"{name}.csv"
-    rows.write_text(f"{column}\nother\n")
+    rows.write_text(f"{column},bed\nother,1\n")
     admin.load(name, rows)
     for text in texts:
         with connect(server, admin.create_token(text, role="analyst", datasets=[name])) as caller:

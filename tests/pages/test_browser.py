@@ -5,10 +5,11 @@ import pytest
 from typer.testing import CliRunner
 
 from accountant_server.cli.main import app
+from accountant_server.pages.wording import figure
 from accountant_server.planning.queries import plan_queries
 from tests.conftest import needs
 from tests.harness import budget_only
-from tests.pages.support import CONTROLS_SHOWN, HOSTILE, create_hostile, run_report
+from tests.pages.support import CONTROLS_SHOWN, COUNT, HOSTILE, counting, create_hostile, run_report
 
 pytestmark = pytest.mark.extended
 
@@ -84,8 +85,8 @@ def bar_labels(page):
 
 @pytest.mark.parametrize("width", [DESKTOP, PHONE])
 def test_the_charts_draw(visit, report, planner, width):
-    assert drawn(visit(report, width)) == ["spend", "callers", "cells", "attacker"]
-    assert drawn(visit(planner, width)) == ["mean", "growth", "approved"]
+    assert drawn(visit(report, width)) == ["spend", "cells", "attacker"]
+    assert drawn(visit(planner, width)) == ["noise", "growth", "approved"]
 
 
 def test_a_dataset_with_no_spend_draws(visit, server, admin, name, tmp_path):
@@ -101,21 +102,33 @@ def test_printing_fits_the_charts_to_the_paper_and_back(visit, report):
         window.onPaper = ({WIDTHS})([...document.querySelectorAll(".chart")]);
     }})""")
     assert page.pdf(format="A4").startswith(b"%PDF")
-    assert page.evaluate("onPaper") == [[330, 330]] * 4
+    assert page.evaluate("onPaper") == [[330, 330]] * 3
     assert page.locator(".chart").evaluate_all(WIDTHS) == on_screen
 
 
 def test_labels_and_hovers_stay_text(visit, report):
     page, texts = visit(report), [*HOSTILE, CONTROLS_SHOWN]
-    assert sorted(page.locator("#callers .ytick").all_text_contents()) == sorted(texts)
-    assert sorted(page.locator("#cells .xtick").all_text_contents()) == sorted([*texts, "(other)"])
+    assert sorted(page.locator("#caller-bars td:first-child").all_text_contents()) == sorted(texts)
+    labels = page.locator("#cells .xtick").all_text_contents()
+    assert sorted(labels) == sorted([*texts, "(other)"])
     assert page.locator("#cells .xtitle").text_content() == "<i>ward</i>"
-    for chart, ticks, marks in [("callers", "ytick", "point"), ("cells", "xtick", "heatmap-label")]:
-        labels = page.locator(f"#{chart} .{ticks}").all_text_contents()
-        for label, mark in zip(labels, page.locator(f"#{chart} .{marks}").all(), strict=True):
-            mark.hover(force=True)
-            page.locator(f"#{chart} .hovertext", has_text=label).wait_for()
-            assert page.locator("main :is(a, img, i, script)").count() == 0
+    tiles = page.locator("#cells .nsewdrag")
+    width = tiles.bounding_box()["width"] / len(labels)
+    for place, label in enumerate(labels):
+        tiles.hover(position={"x": (place + 0.5) * width, "y": 10}, force=True)
+        page.locator("#cells .hovertext", has_text=label).wait_for()
+        assert page.locator("main :is(a, img, i, script)").count() == 0
+
+
+def test_sql_keeps_its_lines_and_its_order(visit, server, admin, name, tmp_path):
+    counting(server, admin, name)
+    sql = f"{COUNT} -- by city\nWHERE city IN ('א', 'ב')"
+    admin.query(name, sql, share=0.1)
+    run_report(server, name, tmp_path / "sql.html")
+    page = visit(tmp_path / "sql.html")
+    assert page.locator("#costliest code").inner_text() == sql
+    first, second = (word.bounding_box() for word in page.locator("#costliest code bdi").all())
+    assert first["x"] < second["x"]
 
 
 def test_the_page_blocks_a_script_that_is_not_its_own(visit, report):
@@ -133,7 +146,7 @@ def test_each_control_redraws_every_chart(visit, planner, slider, value):
     page = visit(planner)
 
     def pictures():
-        return [page.locator(f"#{chart}").inner_html() for chart in ("mean", "growth", "approved")]
+        return [page.locator(f"#{chart}").inner_html() for chart in ("noise", "growth", "approved")]
 
     before = pictures()
     page.locator(f"#{slider}").dispatch_event("input")
@@ -152,13 +165,25 @@ def test_the_planner_shows_the_figures_of_the_command(visit, planner):
     capacity = plan_queries(0.5, 1e-9, 5, sigma=100).capacity
     assert bar_labels(page)[:5] == [str(row.approved) for row in capacity]
     assert "basic policy with Laplace" in page.text_content("#advice")
-    assert page.text_content("#laplace-error") == f"± {0.1 * 5 / 0.5 * math.log(20):.3g}"
-    gaussian = plan_queries(0.5, 1e-9, 5, sensitivity=0.1).mechanisms[0].gaussian
-    assert page.text_content("#gaussian-deviation") == f"{gaussian:.3g}"
+    assert page.text_content("#laplace-error") == f"± {5 / 0.5 * math.log(20):.4g}"
+    gaussian = plan_queries(0.5, 1e-9, 5).mechanisms[0].gaussian
+    assert page.text_content("#gaussian-deviation") == f"{gaussian:.4g}"
 
     move(page, deltas=0)
     assert page.text_content("#gaussian-error") == "needs δ"
-    assert page.locator("#mean .scatterlayer .js-line").count() == 1
+    assert page.locator("#noise .scatterlayer .js-line").count() == 1
+
+
+def test_the_planner_uses_the_sensitivity_and_its_last_chart_follows(visit, tmp_path):
+    path = tmp_path / "plan.html"
+    arguments = ["plan", "--sensitivity", "5000", "--queries", "5", "-o", str(path)]
+    printed, page = CliRunner().invoke(app, arguments).stdout, visit(path)
+    assert page.text_content("#laplace-deviation") == "35,355"
+    assert page.text_content("#reason") in printed
+    move(page, queries=1000)
+    plan = plan_queries(1, 1e-6, 1000, sensitivity=5000)
+    assert bar_labels(page) == [f"{row.approved:,}" for row in plan.capacity]
+    assert figure(plan.capacity_noise.standard_deviation) in page.text_content("#counted")
 
 
 def test_the_ends_of_the_sliders_draw(visit, planner):
@@ -166,4 +191,4 @@ def test_the_ends_of_the_sliders_draw(visit, planner):
     for key in ("Home", "End"):
         for slider in ("epsilons", "deltas", "queries"):
             page.press(f"#{slider}", key)
-            assert drawn(page) == ["mean", "growth", "approved"]
+            assert drawn(page) == ["noise", "growth", "approved"]

@@ -21,8 +21,6 @@ from tests.pages.support import (
     with_cells,
 )
 
-SITE = 'type = "int", values = [1, 2], required = true'
-
 
 def test_the_figures_agree_with_the_ledger(database_url, tmp_path):
     rows, count = tmp_path / "t.csv", "SELECT COUNT(*) FROM t"
@@ -55,7 +53,7 @@ def test_the_figures_agree_with_the_ledger(database_url, tmp_path):
         ["admin", "Last quarter release: 1 value", "30.0%"],
         ["lab", count, "20.0%"],
     ]
-    assert page.rows["refusals"][0][3].startswith("60.0% over the budget")
+    assert page.rows["refusals"][0][3].startswith("60.0% 50.0% was left")
     for words in [
         "Budget left50.0%",
         "2.72 times as likely, give or take a chance of 1 in 1,000,000.",
@@ -72,7 +70,7 @@ def test_the_figures_agree_with_the_ledger(database_url, tmp_path):
     start, end = map(datetime.fromisoformat, projection["x"])
     assert (end - start) / timedelta(days=1) == pytest.approx(30 * 0.5 / 0.2)
     assert f"runs out around {end.day} {end:%B %Y}." in page.text
-    assert page.data["callers"]["data"][0]["x"] == pytest.approx([0.3, 0.2])
+    assert page.rows["caller-bars"] == [["admin", "", "30.0%"], ["lab", "", "20.0%"]]
 
 
 @pytest.mark.parametrize(
@@ -127,7 +125,7 @@ def test_the_forecast_follows_delta_where_that_runs_out_first(admin, name):
     text = report_of(admin, name).text
     assert "Budget left50.0%" in text
     assert "Runs out in 10 days" in text
-    assert "The chart shows ε, of which 90.0% is left." in text
+    assert "90.0% of ε is left for them." in text
 
 
 def test_old_spend_is_no_trend(admin, name):
@@ -144,23 +142,24 @@ def test_many_callers_are_gathered_without_losing_their_spend(server, admin, nam
         with connect(server, token) as caller:
             spend(caller, name, index / 1000)
     page = report_of(admin, name)
-    assert sum(page.data["callers"]["data"][0]["x"]) == pytest.approx(0.465)
+    assert page.rows["caller-bars"][-1] == ["(22 others)", "", "25.3%"]
     assert page.rows["caller-list"][0][0] == f"{name}-30"
     assert page.rows["caller-list"][-1][:3] == ["(5 others)", "1.5%", "5"]
 
 
 def test_each_tile_is_its_own_cell(admin, name):
-    admin.create_dataset(with_cells(name, site=SITE, ward='type = "text", values = ["a", "b"]'))
-    spend(admin, name, 0.1)
-    spend(admin, name, 0.2, cells=[{"site": 2}])
-    spend(admin, name, 0.7, cells=[{"site": 2, "ward": "b"}])
+    beds = 'type = "int", min = 1, max = 11, required = true'
+    admin.create_dataset(with_cells(name, bed=beds, ward='type = "text", values = ["a", "b"]'))
+    spend(admin, name, 0.1, cells=[{"bed": 1}, {"bed": 2}])
+    spend(admin, name, 0.2, cells=[{"bed": 2}])
+    spend(admin, name, 0.7, cells=[{"bed": 2, "ward": "b"}])
     page = report_of(admin, name)
     [heat], layout = page.data["cells"]["data"], page.data["cells"]["layout"]
-    assert layout["xaxis"]["ticktext"] == ["a", "b", "(other)"]
-    assert layout["yaxis"]["ticktext"] == ["1", "2"]
-    assert heat["z"] == [pytest.approx([0.1, 0.1, 0.1]), pytest.approx([0.3, 1, 0.3])]
-    assert "Used up in 1 of 6 cells" in page.text
-    assert "Most spent: 2 / b (100.0%); 2 / a (30.0%)" in page.text
+    assert layout["xaxis"]["ticktext"] == [str(bed) for bed in range(1, 12)]
+    assert layout["yaxis"]["ticktext"] == ["a", "b", "(other)"]
+    assert heat["z"] == [pytest.approx([0.1, second] + [0] * 9) for second in (0.3, 1, 0.3)]
+    assert "Used up in 1 of 33 cells" in page.text
+    assert page.rows["cell-bars"][:2] == [["2 / b", "", "100.0%"], ["2 / a", "", "30.0%"]]
 
 
 @pytest.mark.extended
@@ -172,9 +171,9 @@ def test_one_full_cell_in_100_000_is_not_lost(admin, name):
     [heat] = page.data["cells"]["data"]
     tiles = zip(sum(heat["z"], []), sum(heat["customdata"], []), strict=True)  # noqa: RUF017
     assert [(round(spent, 9), where) for spent, where in tiles if spent] == [
-        (0.9, "ward: 765 to 781<br>site: 40 to 43<br>")
+        (0.9, "ward: 765 to 781<br>site: 40 to 41<br>")
     ]
-    assert "Most spent: 41 / 777 (90.0%)." in page.text
+    assert page.rows["cell-bars"] == [["41 / 777", "", "90.0%"]]
 
 
 def test_a_period_in_the_unit_is_spelled_out_and_future_periods_are_left_out(admin, name):
@@ -193,8 +192,7 @@ def test_a_period_in_the_unit_is_spelled_out_and_future_periods_are_left_out(adm
     page = report_of(admin, name)
     assert "any one patient per month" in page.text
     assert "It holds for one month at a time." in page.text
-    assert page.data["cells"]["layout"]["xaxis"]["ticktext"] == ["Jan 2020", "Feb 2020"]
-    assert page.data["cells"]["data"][0]["z"] == [pytest.approx([0, 0.4])]
+    assert page.rows["cell-bars"] == [["Jan 2020", "", "0.0%"], ["Feb 2020", "", "40.0%"]]
 
 
 @pytest.mark.parametrize(

@@ -24,8 +24,9 @@ app = typer.Typer(help="Read and check the journal.", no_args_is_help=True)
 _EXPORT_PAGE_SIZE = 2000
 _LONGEST_SUMMARY = 300
 _KINDS = (
-    *("query", "release", "charge", "refusal"),
+    *("query", "release", "charge", "refusal", "warning"),
     *("create", "update", "archive", "load", "raise", "quota", "token", "reconcile"),
+    *("erase", "suspend", "lift", "group"),
 )
 _RECEIPT = re.compile(r"([0-9]{1,19}):([0-9a-f]+)")
 
@@ -192,5 +193,5 @@ def _print_page(page: "JournalPage") -> None:
 
 
 def _shortened(text: str) -> str:
-    text = " ".join(text.split())
+    """Line breaks stay, to be spelled out: without them a comment would swallow what follows."""
     return text if len(text) <= _LONGEST_SUMMARY else text[:_LONGEST_SUMMARY] + "…"

@@ -11,7 +11,8 @@ from accountant_server.cli import output
 from accountant_server.cli.connection import connect, with_connection_options
 from accountant_server.cli.options import AsJson, CallerName, DatasetName, Reason, one_of
 from accountant_server.cli.output import budget_bar, say
-from accountant_server.pages.wording import counted, one_line, percent, privacy_amounts
+from accountant_server.pages.wording import counted, one_line, privacy_amounts
+from accountant_server.percentages import is_used_up, percent, percent_left
 
 if TYPE_CHECKING:
     from privacy_accountant import Budget, Cell
@@ -61,7 +62,11 @@ def raise_(
     """
     one_of(epsilon=epsilon, rho=rho, required=delta is None)
     with connect() as client:
+        before = client.budget(dataset)
         budget = client.raise_budget(dataset, epsilon=epsilon, delta=delta, rho=rho, reason=reason)
+    if not as_json:
+        old, new = (privacy_amounts(each.epsilon, each.delta) for each in (before, budget))
+        say(f"Raised the budget from {old} to {new}.\n")
     _print_budget(budget, as_json=as_json)
 
 
@@ -104,19 +109,19 @@ def _print_budget(budget: "Budget", *, as_json: bool, every_cell: bool = False) 
             _summarise_cells(budget)
     if budget.quotas:
         say()
+        say("Quotas, as shares of the whole budget:")
         output.print_table(
             ["caller", "quota", "left of the quota"],
-            [
-                (q.caller, percent(q.share), budget_bar(q.share and q.share_remaining / q.share))
-                for q in budget.quotas
-            ],
-            right={1},
+            [(q.caller, percent(q.share), percent_left(q.share_remaining)) for q in budget.quotas],
+            right={1, 2},
         )
 
 
 def _facts(budget: "Budget") -> list[tuple[str, object]]:
     guarantee = budget.guarantee
     left = budget_bar(budget.fraction_remaining, 30)
+    if is_used_up(budget.fraction_remaining):
+        left.append(" (used up)")
     if budget.partition_by:
         left.append(f" in the fullest of {counted(budget.total_cells, 'cell')}")
     group = privacy_amounts(guarantee.group_epsilon, guarantee.group_delta)
@@ -131,7 +136,7 @@ def _facts(budget: "Budget") -> list[tuple[str, object]]:
     if budget.max_share is not None:
         facts.append(("Cap", f"{percent(budget.max_share)} of the budget for one request"))
     if budget.delta and budget.reserve_remaining < budget.fraction_remaining:
-        reserve = percent(budget.reserve_remaining)
+        reserve = percent_left(budget.reserve_remaining)
         facts.append(("Reserve of δ", f"{reserve} left, for private keys and training runs"))
     return [
         *facts,

@@ -17,7 +17,8 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from accountant_server.pages.wording import escaped, one_line, percent
+from accountant_server.pages.wording import escaped, one_line
+from accountant_server.percentages import percent_left
 
 _MOST_ROWS_TO_WRAP = 200  # rich measures every cell several times
 _GAP = "  "
@@ -43,7 +44,7 @@ def budget_bar(fraction: float, width: int = 20) -> Text:
     filled = min(width, max(round(fraction * width), int(fraction > 0.001)))
     colour = "green" if fraction > 0.25 else "yellow" if fraction > 0.1 else "red"
     return Text.assemble(
-        ("█" * filled, colour), ("░" * (width - filled), "dim"), f" {percent(fraction):>6}"
+        ("█" * filled, colour), ("░" * (width - filled), "dim"), f" {percent_left(fraction):>6}"
     )
 
 

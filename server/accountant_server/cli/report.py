@@ -8,7 +8,8 @@ import typer
 from accountant_server.cli import output
 from accountant_server.cli.connection import connect, with_connection_options
 from accountant_server.cli.options import AsJson, DatasetName
-from accountant_server.pages.wording import counted, one_line, percent
+from accountant_server.pages.wording import counted, one_line
+from accountant_server.percentages import percent_left
 
 
 @with_connection_options
@@ -46,7 +47,7 @@ def report(
         )
     elif audit.ok:
         output.say(
-            f"Wrote {one_line(page)}: {percent(left)} of the budget is left, after "
+            f"Wrote {one_line(page)}: {percent_left(left)} of the budget is left, after "
             f"{counted(total.approved, 'approved request')}. The audit check passed."
         )
     else:

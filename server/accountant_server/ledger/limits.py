@@ -11,6 +11,7 @@ from accountant_server.kernel.accounting.mechanisms import NoiseKind
 from accountant_server.ledger.accounts import Account
 from accountant_server.ledger.cell_spend import Cells
 from accountant_server.ledger.journal import Event
+from accountant_server.percentages import asked_and_left, is_used_up
 
 
 class SpendLimits(NamedTuple):
@@ -58,33 +59,36 @@ def lowest(room: Mapping[str, Cost]) -> Cost:
 
 
 def _refusal(debit: Debit, event: Event, account: str, left: Cost, least: Cost) -> BudgetExhausted:
-    budget = debit.limits.budget
-    asked, remaining = debit.cost.loss / budget.limit.loss, budget.share_left(left)
-    what = f'the budget of "{debit.dataset}"'
-    if debit.cost.loss <= left.loss:
-        asked, remaining = (cost.delta / (budget.limit.delta or 1) for cost in (debit.cost, left))
-        what = f'the delta that "{debit.dataset}" has to spend'
-    rest = _percent(remaining)
+    budget, cost = debit.limits.budget, debit.cost
+    what, part = f'the budget of "{debit.dataset}"', "budget"
+    if cost.loss <= left.loss:
+        asked, remaining = (each.delta / (budget.limit.delta or 1) for each in (cost, left))
+        what, part = f'the delta that "{debit.dataset}" has to spend', "delta"
+    else:
+        asked = budget.share_of(cost)
+        # A request that needs no delta is not held back by how little of that is left.
+        remaining = budget.share_left(
+            left if cost.delta else left._replace(delta=budget.limit.delta)
+        )
+    needs, rest = asked_and_left(asked, remaining)
     has = {
         "dataset": f"{rest} is left{'' if debit.cells is None else ' in the cells that it reads'}",
         "quota": f'{rest} is left of the quota of "{event.caller}"',
         "request": f"one request may take at most {rest}",
     }[account]
-    epsilon = budget.largest_epsilon(least, debit.noise)
+    is_spent = account != "request" and is_used_up(left.loss / budget.limit.loss)
+    epsilon = 0.0 if is_spent else budget.largest_epsilon(least, debit.noise)
     advice = f"The most that fits is epsilon={_rounded_down(epsilon):g}. " if epsilon else ""
     return BudgetExhausted(
-        f"Refused: this {event.kind} needs {_percent(asked)} of {what} and {has}."
+        f"Refused: this {event.kind} needs {needs} of {what} and {has}."
         f" {advice}Nothing was charged.",
         dataset=debit.dataset,
         account=account,
+        share_of=part,
         share_asked=repr(asked),
         share_remaining=repr(remaining),
         epsilon_remaining=repr(epsilon),
     )
-
-
-def _percent(share: float) -> str:
-    return f"{share:.1%}" if 0.01 <= share < 100 else f"{share * 100:.2g}%"
 
 
 def _rounded_down(epsilon: float) -> float:

@@ -1,14 +1,12 @@
-"""When a budget will run out, if spending goes on at its recent rate."""
+"""When a budget will run out, in the report's terms. The service forecasts each cell."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 
+from accountant_server.pages.cell_names import CellNames
 from accountant_server.pages.wording import counted
-from privacy_accountant import SpendPoint
+from privacy_accountant import Usage
 
-SHORTEST_HISTORY = timedelta(minutes=1)
-_RECENT = timedelta(days=30)
 _HORIZON = timedelta(days=36_525)
 _SPANS = {
     "year": timedelta(days=365.25),
@@ -20,25 +18,26 @@ _SPANS = {
 
 
 @dataclass(frozen=True)
-class Forecast:
-    window: timedelta  # the last 30 days, or the dataset's whole life if that is shorter
-    spent: float  # within the window, as a share of the budget
-    time_left: timedelta | None  # None where that is never, or over a century
-
-    @property
-    def is_hasty(self) -> bool:
-        return self.window < timedelta(days=1)
+class Outlook:
+    cell: str  # empty where the dataset has no cells
+    left: float
+    recently_spent: float
+    time_left: timedelta | None  # None where that is over a century
 
 
-def forecast(spend: Sequence[SpendPoint], fraction_remaining: float, now: datetime) -> Forecast:
-    window = min(_RECENT, max(now - spend[0].at, SHORTEST_HISTORY))
-    before = max((point.fraction_spent for point in spend if point.at < now - _RECENT), default=0)
-    total = spend[-1].fraction_spent
-    # The points follow ε alone. Where δ has gone faster, it is taken to keep that lead.
-    spent = (1 - fraction_remaining) * (total - before) / total if total > before else 0
-    if spent * (_HORIZON / window) <= fraction_remaining:
-        return Forecast(window, spent, None)
-    return Forecast(window, spent, window * (fraction_remaining / spent))
+def outlooks(usage: Usage, names: CellNames) -> list[Outlook]:
+    """The first cell to run out comes first."""
+    return [
+        Outlook(
+            names.in_full(forecast.keys),
+            forecast.fraction_remaining,
+            forecast.recent_share,
+            timedelta(seconds=forecast.seconds_left)
+            if forecast.seconds_left < _HORIZON.total_seconds()
+            else None,
+        )
+        for forecast in usage.forecasts
+    ]
 
 
 def in_words(span: timedelta) -> str:

@@ -3,26 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from accountant_server.pages import charts
-from accountant_server.pages.forecast import Forecast, forecast, in_words
-from accountant_server.pages.heat_map import heat_map
+from accountant_server.pages.cell_names import CellNames
+from accountant_server.pages.forecast import in_words, outlooks
+from accountant_server.pages.heat_map import cell_view
 from accountant_server.pages.rendering import render
 from accountant_server.pages.wording import counted
-from privacy_accountant import (
-    Budget,
-    CallerUsage,
-    Client,
-    Dataset,
-    JournalPage,
-    SpendPoint,
-    Usage,
-    Verification,
-)
+from accountant_server.percentages import is_used_up
+from privacy_accountant import Budget, CallerUsage, Client, Dataset, Usage, Verification
 
 _CALLERS_DRAWN, _CALLERS_LISTED = 8, 25
-_CHANGES_LISTED = 20
 _LARGEST_USEFUL_EPSILON = 20  # e^ε is then half a billion
 
 
@@ -31,18 +23,8 @@ class Facts:
     dataset: Dataset
     budget: Budget
     usage: Usage
-    changes: dict[str, JournalPage]  # by kind: what moved the balance, other than requests
     audit: Verification
     at: datetime
-
-    @property
-    def spend(self) -> list[SpendPoint]:
-        """Only a damaged journal is empty."""
-        return self.usage.spend or [SpendPoint(self.at, 0)]
-
-    @property
-    def outlook(self) -> Forecast:
-        return forecast(self.spend, self.budget.fraction_remaining, self.at)
 
     @property
     def total(self) -> CallerUsage:
@@ -57,41 +39,39 @@ def read_facts(client: Client, dataset: str) -> Facts:
         client.describe(dataset),
         client.budget(dataset, cells=True, timeout=math.inf),
         usage,
-        {
-            kind: client.journal(dataset, kind=kind, page_size=_CHANGES_LISTED, timeout=math.inf)
-            for kind in ("raise", "reconcile")
-        },
         client.verify(dataset),
         at,
     )
 
 
 def report_page(facts: Facts) -> str:
-    budget, usage, outlook = facts.budget, facts.usage, facts.outlook
-    tiles = heat_map(facts.dataset, budget) if budget.cells else None
-    epsilon_left = _epsilon_left_past_delta(budget)
-    projected = None if epsilon_left or facts.dataset.archived else outlook.time_left
+    dataset, budget, usage = facts.dataset, facts.budget, facts.usage
+    cells = cell_view(dataset, budget) if budget.cells else None
+    coming = [] if dataset.archived else outlooks(usage, CellNames(dataset))
+    first = next(iter(coming), None)
+    spenders = [caller for caller in usage.callers if caller.share]
     figures = {
-        "spend": charts.spend_over_time(facts.spend, projected, facts.at),
+        "spend": charts.spend_over_time(usage.spend, budget.fraction_remaining, first, facts.at),
         "attacker": charts.attacker(usage, budget.guarantee.true_positive_rate),
     }
-    if spenders := [caller for caller in usage.callers if caller.share]:
-        figures["callers"] = charts.spend_by_caller(_leading(spenders, _CALLERS_DRAWN))
-    if tiles:
-        figures["cells"] = charts.cells(tiles)
+    if cells and cells.heat_map:
+        figures["cells"] = charts.cells(cells.heat_map)
     return render(
         "report",
         figures,
         **vars(facts),
-        outlook=outlook,
+        first=first,
+        later=[outlook for outlook in coming[1:] if outlook.time_left],
+        window=timedelta(seconds=usage.window_seconds),
         in_words=in_words,
-        epsilon_left=epsilon_left,
+        epsilon_left=_epsilon_left_past_delta(budget),
         odds=math.exp(budget.epsilon) if budget.epsilon <= _LARGEST_USEFUL_EPSILON else None,
-        period=_period_of_unit(facts.dataset),
+        period=_period_of_unit(dataset),
         total=facts.total,
+        spenders=[(each.caller, each.share) for each in _leading(spenders, _CALLERS_DRAWN)],
         callers=_leading(usage.callers, _CALLERS_LISTED),
-        tiles=tiles,
-        cells_used_up=sum(not cell.fraction_remaining for cell in budget.cells),
+        cells=cells,
+        cells_used_up=sum(is_used_up(cell.fraction_remaining) for cell in budget.cells),
     )
 
 
@@ -117,6 +97,8 @@ def _together(name: str, callers: Sequence[CallerUsage]) -> CallerUsage:
         refused=sum(caller.refused for caller in callers),
         share=sum(caller.share for caller in callers),
         share_saved=sum(caller.share_saved for caller in callers),
+        shared=sum(caller.shared for caller in callers),
+        share_saved_by_sharing=sum(caller.share_saved_by_sharing for caller in callers),
     )
 
 

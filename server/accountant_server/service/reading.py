@@ -1,16 +1,22 @@
-"""What callers may read for free: budgets and public schemas."""
+"""What callers may read for free: budgets, public schemas and journal entries."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from itertools import product
 
-from accountant_server.kernel.accounting.amounts import Cost
+from accountant_server.errors import Refusal
+from accountant_server.kernel.accounting.amounts import FREE, Cost
+from accountant_server.kernel.accounting.budget import Budget
 from accountant_server.kernel.schema import Column, Schema
 from accountant_server.ledger.callers import Caller
+from accountant_server.ledger.journal import Entry
 from accountant_server.ledger.limits import lowest
 from accountant_server.ledger.transaction import Ledger
 from accountant_server.service.catalog import OVERSEERS
 from accountant_server.service.dataset import Dataset
 from privacy_accountant.v1 import accountant_pb2 as pb
+from privacy_accountant.v1.admin_pb2 import JournalEntry
 from privacy_accountant.values import to_value
 
 _FALSE_POSITIVE_RATE = 0.01
@@ -83,9 +89,26 @@ def read_budget(
 
 
 def describe(ledger: Ledger, dataset: Dataset) -> pb.Dataset:
-    budget, schema = dataset.budget, dataset.schema
     with ledger.balance(dataset.name) as account:
-        left = budget.limit.minus(account.spent())
+        left = dataset.budget.limit.minus(account.spent())
+    return _description(dataset, left)
+
+
+def describe_each(ledger: Ledger, datasets: Iterable[Dataset]) -> Iterator[pb.Dataset]:
+    """A dataset whose mark cannot be read is listed with that problem, and with nothing left."""
+    for dataset in datasets:
+        try:
+            ledger.marks.read(dataset.name)
+        except Refusal as problem:
+            description = _description(dataset, FREE)
+            description.problem = str(problem)
+            yield description
+        else:
+            yield describe(ledger, dataset)
+
+
+def _description(dataset: Dataset, left: Cost) -> pb.Dataset:
+    budget, schema = dataset.budget, dataset.schema
     return pb.Dataset(
         name=dataset.name,
         description=schema.description,
@@ -122,3 +145,23 @@ def _describe_column(name: str, column: Column) -> pb.Dataset.Column:
         required=column.required,
         period=column.period or "",
     )
+
+
+def entry_message(entry: Entry, budget: Budget | None) -> JournalEntry:
+    message = JournalEntry(
+        sequence=entry.sequence,
+        kind=entry.kind,
+        caller=entry.caller,
+        request_id=entry.request_id,
+        summary=entry.summary,
+        reason=entry.reason,
+        detail=entry.detail,
+        entry_hash=entry.hash,
+        loss=entry.loss,
+        delta=entry.delta,
+    )
+    if budget:
+        with suppress(ValueError):  # an auditor must be able to see an entry that was tampered with
+            message.share = budget.share_of(entry.cost)
+    message.at.FromMicroseconds(entry.at)
+    return message
