@@ -139,6 +139,13 @@ def test_what_rounding_leaves_is_used_up(server, admin, name):
         admin.release(name, 1.0, sensitivity=1, share=0.1)
 
 
+def test_a_budget_spent_by_refining_one_answer_is_used_up(server, admin, name):
+    counting(server, admin, name)
+    for share in (0.1, 0.3, 0.7, 1):
+        admin.query(name, COUNT, share=share)
+    assert "Runs out Used up" in report_of(admin, name).text
+
+
 def test_few_cells_are_each_named_in_full(admin, name):
     declared = f'type = "text", values = {json.dumps(HOSPITALS)}, required = true'
     admin.create_dataset(with_cells(name, site=declared))

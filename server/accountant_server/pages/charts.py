@@ -21,6 +21,7 @@ _HEAT = [[0, "#eef3f8"], [0.35, "#f8d98b"], [0.7, "#e8853a"], [1, "#8f1d17"]]
 _PERCENT_AXIS = {"tickformat": ".0%", "range": [0, 1.04], "dtick": 0.25}
 _LONGEST_TITLE, _LONGEST_HOVER = 44, 120
 _MOST_TILES_WITH_FIGURES = 4  # in a row, on a phone
+_LABELS_IF_CROWDED = 7
 _SHORTEST_HISTORY = timedelta(minutes=1)
 
 
@@ -67,7 +68,7 @@ def spend_over_time(
     return {
         "data": traces,
         "layout": {
-            "xaxis": {"type": "date", "showgrid": False, "nticks": 5},
+            "xaxis": {"type": "date", "showgrid": False, "nticks": 4},
             "yaxis": _PERCENT_AXIS,
         },
     }
@@ -78,7 +79,10 @@ def cells(tiles: HeatMap) -> Figure:
         return [f"{_label(axis.title)}: {_label(s)}<br>" if axis.title else "" for s in axis.spans]
 
     columns, rows = described(tiles.across), described(tiles.down)
-    across = _tile_axis(tiles.across, math.ceil(len(columns) / MOST_LABELS_ACROSS))
+    is_crowded = len(columns) > MOST_LABELS_ACROSS
+    across = _tile_axis(
+        tiles.across, math.ceil(len(columns) / _LABELS_IF_CROWDED) if is_crowded else 1
+    )
     has_figures = len(columns) <= _MOST_TILES_WITH_FIGURES
     heat = {
         "type": "heatmap",
@@ -95,7 +99,7 @@ def cells(tiles: HeatMap) -> Figure:
             "orientation": "h",  # beside the tiles it would take a quarter of a phone's width
             "y": 1,
         },
-        "xgap": 1,
+        "xgap": 0 if is_crowded else 1,
         "ygap": 1,
         "text": [list(map(percent, row)) for row in tiles.spent],
         "customdata": [[column + row for column in columns] for row in rows],
