@@ -38,7 +38,7 @@ def joined(pieces, most):
 
 def split(text):
     try:
-        batches = delimited.read_delimited(io.StringIO(text), FileOptions(","), ["a", "b"])
+        batches = delimited.read_delimited(io.StringIO(text), FileOptions(","), ["a", "b"], [])
         return [
             (line, *cells)
             for batch in batches

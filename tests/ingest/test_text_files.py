@@ -114,10 +114,14 @@ def test_a_broken_layout_is_refused(folder, content, said):
         ('{"x": 1, "X": 2}', "Line 1: columns 1 and 2 are both named"),
         ('{"x": [1]}', 'Line 1, column "x": a list'),
         ('{"x": 1}\n{"x": 1,}', "Line 2 is not valid JSON"),
-        ('[{"x": 1}]', "Line 1 is not an object"),
+        ("7", "Line 1 is not an object"),
+        ('[{"x": 1}, 7]', "Item 2 of the array is not an object"),
+        ('[{"x": 1}, {"x": 1, "x": 2}]', "Object 2: columns 1 and 2 are both named"),
+        ('[{"x": 1}, {"x": {"x": 1}}]', 'Object 2, column "x": a list or an object'),
+        ('[{"x": 1}] [{"x": 1}]', "not valid JSON"),
         ('{"x": "\\ud800"}', "Line 1"),
         ('{"y": 1}', 'lacks the declared column "x"'),
-        pytest.param("[" * 100_000, "Line 1 is not valid JSON", id="deep"),
+        pytest.param('{"x":' + "[" * 100_000, "Line 1 is not valid JSON", id="deep"),
         ("", "empty"),
     ],
 )
@@ -144,7 +148,7 @@ def test_a_bad_setting_is_named(folder, option):
 def test_the_delimiter_can_be_given_and_the_ending_must_be_known(folder):
     assert folder.rows(SCHEMA, CLEAN.replace(",", ":"), delimiter=":") == ROWS
     assert folder.rows(SCHEMA, MESSY["tabs"], delimiter="tab") == ROWS
-    assert ".parquet" in folder.refusal(SCHEMA, CLEAN, "f.xls")
+    assert ".parquet" in folder.refusal(SCHEMA, CLEAN, "f.pdf")
 
 
 def test_names_stay_text(folder):

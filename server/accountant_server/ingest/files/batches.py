@@ -1,10 +1,11 @@
 """What every format is read into: some rows at a time, column by column."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,8 +13,15 @@ from accountant_server.errors import InvalidRequest
 
 CELLS_PER_BATCH = 500_000
 
-_TOTAL = re.compile(r"(grand )?totals?:?|sum:?|summe:?|gesamt:?", re.IGNORECASE)
-_FIGURE = re.compile(r"[-+.,'\d\seE]+")
+CUT_SHORT = "It may be truncated or damaged: copy or export it again."
+
+
+class ValueRefused(InvalidRequest):
+    """A refusal that another declaration of one column might avoid."""
+
+    def __init__(self, message: str, column: str, problem: str = "") -> None:
+        super().__init__(message)
+        self.column, self.problem = column, problem
 
 
 class Number(str):
@@ -35,14 +43,27 @@ class Batch:
     written: dict[str, pa.Array]  # text, as a person or a program spelled it
     typed: dict[str, pa.Array] = field(default_factory=dict)  # `Number`s, or any Parquet type
     has_semicolons: bool = False  # as files do where the comma is the decimal mark
+    part: str = ""  # the file within an archive
+    labels: dict[str, dict[str, str]] = field(default_factory=dict)  # by column, then by code
 
-    def refusal(self, index: int, name: str, problem: str) -> InvalidRequest:
+    def remark(self, index: int, name: str, problem: str) -> str:
         cells = [side[name][index] for side in (self.written, self.typed) if name in side]
         spelled = next((_spelled(cell) for cell in cells if cell.is_valid), "")
-        return InvalidRequest(
+        return within(
+            self.part,
             f"{self.place.capitalize()} {self.positions[index]}, column {quoted(name)}:"
-            f" {quoted(spelled) if spelled.strip() else 'an empty value'} {problem}."
+            f" {quoted(spelled) if spelled.strip() else 'an empty value'} {problem}.",
         )
+
+    def refusal(self, index: int, name: str, problem: str) -> ValueRefused:
+        return ValueRefused(self.remark(index, name, problem), name, problem)
+
+
+def within(part: str, message: str) -> str:
+    if not part:
+        return message
+    shown = quoted(part if len(part) <= 60 else f"…{part[-59:]}")
+    return f"In {shown}: {message}"
 
 
 def _spelled(cell: pa.Scalar) -> str:
@@ -57,14 +78,31 @@ class Texts:
     name: str
     values: pa.Array
 
-    def refusal(self, text: str, problem: str) -> InvalidRequest:
+    def refusal(self, text: str, problem: str) -> ValueRefused:
         return self.batch.refusal(pc.index(self.values, text).as_py(), self.name, problem)
+
+    @cached_property
+    def _bytes(self) -> bytes:
+        buffer = self.values.buffers()[2]
+        return bytes(buffer.to_pybytes()) if buffer else b""
 
     def may_hold(self, characters: str) -> bool:
         """One quick look at the bytes of all values together, whether or not they are NULL."""
-        buffer = self.values.buffers()[2]
-        held = buffer.to_pybytes() if buffer else b""
-        return any(character in held for character in characters.encode())
+        return any(character in self._bytes for character in characters.encode())
+
+    def first_with_leading_zero(self) -> int | None:
+        """Looks at each value's first byte, and at the whole of only those that start with 0."""
+        if not self.may_hold("0"):
+            return None
+        start, rows = self.values.offset, len(self.values)
+        offsets = np.frombuffer(self.values.buffers()[1], np.int32)[start : start + rows]
+        initials = np.frombuffer(self._bytes, np.uint8).take(offsets, mode="clip")
+        suspects = np.flatnonzero(initials == ord("0"))
+        suspects = suspects[
+            pc.binary_length(self.values.take(suspects)).fill_null(0).to_numpy() > 1
+        ]
+        padded = pc.match_substring_regex(self.values.take(suspects), r"^0\d")
+        return int(suspects[pc.index(padded, True).as_py()]) if padded.true_count else None
 
     def read_each(self, read: Callable[[str], Any], arrow_type: pa.DataType) -> pa.Array:
         """The slow way, once for each distinct text. `read` says in a ValueError what is wrong."""
@@ -91,17 +129,6 @@ def listed(texts: Iterable[str]) -> str:
 
 def is_blank(cells: Sequence[str | None]) -> bool:
     return not any(cell and not cell.isspace() for cell in cells)
-
-
-def refuse_totals(place: str, last_row: Row) -> None:
-    """A spreadsheet's closing row of totals would be loaded as one more person."""
-    position, cells = last_row
-    label, *others = [cell.strip() for cell in cells if cell and not cell.isspace()] or [""]
-    if others and _TOTAL.fullmatch(label) and all(map(_FIGURE.fullmatch, others)):
-        raise InvalidRequest(
-            f"{place.capitalize()} {position}, the last, starts with {quoted(label)} and looks like"
-            f" totals. Remove it or, if it is data, move it above another {place}."
-        )
 
 
 def in_batches(rows: Iterable[Row], names: Sequence[str], place: str) -> Iterator[Batch]:

@@ -13,13 +13,13 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from accountant_server.errors import InvalidRequest
-from accountant_server.ingest.files.batches import Batch, Texts, quoted
-from accountant_server.ingest.files.dates import Dates, cast_iso
+from accountant_server.ingest.files.batches import Batch, Texts, ValueRefused, quoted, within
+from accountant_server.ingest.files.dates import Dates, cast_iso, is_month
 from accountant_server.ingest.files.headers import PADDING, folded
+from accountant_server.ingest.files.missing import MISSING_OTHERWISE, MISSING_TEXT, Marks, without
 from accountant_server.ingest.files.numbers import Numbers
 from accountant_server.ingest.files.options import FileOptions
-from accountant_server.kernel.schema import Column
+from accountant_server.kernel.schema import Column, Mark
 
 ARROW_TYPES = {
     "int": pa.int64(),
@@ -29,9 +29,6 @@ ARROW_TYPES = {
     "date": pa.date32(),
     "timestamp": pa.timestamp("us"),
 }
-# In text, case counts: "Na" is sodium, and "none" may be an answer.
-_MISSING_TEXT = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", r"\N")
-_MISSING_OTHERWISE = pa.array(sorted({*map(str.lower, _MISSING_TEXT), "none", "nat", "<na>"}))
 # The stored types that are cast, and cast back to show that nothing changed. Others go by text.
 _CAST_AND_COMPARED = {
     "int": pa.types.is_signed_integer,
@@ -40,8 +37,8 @@ _CAST_AND_COMPARED = {
 }
 _NO_BREAK_SPACES = str.maketrans("\u00a0\u2007\u202f", "   ")
 _TRUTH = {
-    **dict.fromkeys(["true", "t", "yes", "y", "1", "1.0"], True),
-    **dict.fromkeys(["false", "f", "no", "n", "0", "0.0"], False),
+    **dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "checked"], True),
+    **dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "unchecked"], False),
 }
 
 
@@ -53,34 +50,65 @@ class Converter:
         columns: Mapping[str, Column],
         options: FileOptions,
         read_again: Callable[[], Iterator[Batch]],
+        missing: tuple[Mark, ...] = (),
     ) -> None:
         self._columns = columns
         self._read_again = read_again
-        self._written_numbers = Numbers(options.decimal)
+        self._written_numbers = {name: Numbers(options.decimal) for name in columns}
         self._dates = Dates(options.date_order, self._all_dates)
-        self._spellings = {
-            name: _spellings(column) for name, column in columns.items() if column.type == "text"
+        self._spellings = {name: _spellings(column) for name, column in columns.items()}
+        self._marks = {
+            name: Marks(column, missing, ARROW_TYPES[column.type])
+            for name, column in columns.items()
         }
+        self._notes: dict[str, str] = {}  # the first for each column
 
     def convert(self, batch: Batch, name: str) -> pa.Array:
         """NaN becomes NULL and -0.0 becomes 0.0, as queries read them, so equal keys are equal."""
+        if batch.labels.get(name):
+            batch = self._labelled(batch, name)
         sides = []
         if name in batch.written:
-            sides.append(
-                self._parse(Texts(batch, name, batch.written[name]), self._written_numbers)
-            )
+            texts = Texts(batch, name, batch.written[name])
+            sides.append(self._parse(texts, self._written_numbers[name]))
         if name in batch.typed:
             sides.append(self._from_typed(batch, name))
         values = pc.coalesce(*sides) if len(sides) > 1 else sides[0]
         if pa.types.is_floating(values.type):
-            return _without(pc.add(values, 0.0), pc.is_nan(values))
+            values = without(pc.add(values, 0.0), pc.is_nan(values))
+        values = self._marks[name].drop_equal(values)
         if pa.types.is_temporal(values.type):
             _check_years(batch, name, values)
         return values
 
-    def finish(self) -> None:
-        """Call after the last batch: only the whole file tells if a number was ambiguous."""
-        self._written_numbers.finish()
+    def doubts(self) -> list[ValueRefused]:
+        """After the last batch: only the whole file tells if a number was ambiguous."""
+        marks = {numbers.mark for numbers in self._written_numbers.values()} - {""}
+        return [doubt for each in self._written_numbers.values() if (doubt := each.doubt(marks))]
+
+    def finish(self) -> list[str]:
+        """Call after the last batch. Gives the notes, or refuses."""
+        for doubt in self.doubts():
+            raise doubt
+        marked = [f"{m.count:,} in {quoted(name)}" for name, m in self._marks.items() if m.count]
+        summary = f"Values that `missing` names were read as NULL: {', '.join(marked)}."
+        return [*self._notes.values(), *[summary] * bool(marked)]
+
+    def _labelled(self, batch: Batch, name: str) -> Batch:
+        """Puts value labels in place of codes, where the declaration asks for words."""
+        declared, spellings = self._columns[name].type, self._spellings[name]
+        labels = {
+            code: label
+            for code, label in batch.labels[name].items()
+            if (declared == "text" and code not in spellings)
+            or (declared == "bool" and label.lower() in _TRUTH)
+        }
+        if not labels:
+            return batch
+        codes = pc.coalesce(*(side[name] for side in (batch.written, batch.typed) if name in side))
+        codes = self._marks[name].drop_spelled(codes)
+        words = pa.array(labels.values()).take(pc.index_in(codes, pa.array(labels.keys())))
+        return replace(batch, written={name: pc.coalesce(words, codes)}, typed={})
 
     def _all_dates(self) -> Iterator[str]:
         for batch in self._read_again():
@@ -90,15 +118,34 @@ class Converter:
 
     def _parse(self, texts: Texts, numbers: Numbers) -> pa.Array:
         column = self._columns[texts.name]
+        texts = replace(texts, values=self._marks[texts.name].drop_spelled(texts.values))
         if column.type == "text":
             return self._parse_text(texts)
-        if (values := _cast(texts, column, numbers)) is not None:
-            return values
-        trimmed = pc.utf8_trim(texts.values, PADDING)
-        missing = pc.is_in(pc.ascii_lower(trimmed), _MISSING_OTHERWISE)
-        texts = replace(texts, values=_without(trimmed, missing))
-        if (values := _cast(texts, column, numbers)) is not None:
-            return values
+        if (values := _cast(texts, column, numbers)) is None:
+            trimmed = pc.utf8_trim(texts.values, PADDING)
+            missing = pc.is_in(pc.ascii_lower(trimmed), MISSING_OTHERWISE)
+            texts = replace(texts, values=without(trimmed, missing))
+            if (values := _cast(texts, column, numbers)) is None:
+                values = self._read_each(texts, column, numbers)
+        if column.type == "int" and texts.name not in self._notes:
+            self._note(
+                texts,
+                texts.first_with_leading_zero(),
+                "lost its leading zeros, so it equals the same number without them. If the zeros"
+                ' tell codes apart, declare the column as "text" and load again',
+            )
+        return values
+
+    def _note(self, texts: Texts, index: int | None, remark: str) -> None:
+        if index is not None:
+            self._notes.setdefault(texts.name, texts.batch.remark(index, texts.name, remark))
+
+    def _read_each(self, texts: Texts, column: Column, numbers: Numbers) -> pa.Array:
+        if column.type in ("date", "timestamp") and column.period in (None, "day", "week"):
+            short = texts.values.filter(pc.less(pc.binary_length(texts.values), 15))
+            if month := next(filter(is_month, short.unique().to_pylist()), None):
+                index = pc.index(texts.values, month).as_py()
+                self._note(texts, index, "has no day, and was read as the first of the month")
         readers: dict[str, Callable[[str], object]] = {
             "int": partial(numbers.read_int, texts=texts),
             "float": partial(numbers.read_float, texts=texts),
@@ -112,7 +159,7 @@ class Converter:
         spellings = self._spellings[texts.name]
         if not spellings and not pc.string_is_ascii(texts.values).false_count:
             trimmed = pc.utf8_trim(texts.values, PADDING)
-            return _without(trimmed, pc.is_in(trimmed, pa.array(_MISSING_TEXT)))
+            return without(trimmed, pc.is_in(trimmed, pa.array(MISSING_TEXT)))
         return texts.read_each(partial(_read_text, spellings=spellings), pa.string())
 
     def _from_typed(self, batch: Batch, name: str) -> pa.Array:
@@ -130,11 +177,11 @@ class Converter:
         try:
             texts = Texts(batch, name, values.cast(pa.string()))
         except pa.ArrowException:
-            raise InvalidRequest(
-                f"Column {quoted(name)} is stored as {quoted(str(source))}, which cannot be read"
-                f' as "{declared}".'
-            ) from None
+            problem = f'is stored as {quoted(str(source))}, which cannot be read as "{declared}"'
+            message = within(batch.part, f"Column {quoted(name)} {problem}.")
+            raise ValueRefused(message, name) from None
         if declared == "text" and (source == pa.string() or pa.types.is_floating(source)):
+            texts = replace(texts, values=self._marks[name].drop_spelled(texts.values))
             refuse_first(
                 batch,
                 name,
@@ -147,10 +194,6 @@ class Converter:
 def refuse_first(batch: Batch, name: str, faulty: pa.Array, problem: str) -> None:
     if faulty.true_count:
         raise batch.refusal(pc.index(faulty, True).as_py(), name, problem)
-
-
-def _without(values: pa.Array, missing: pa.Array) -> pa.Array:
-    return pc.if_else(missing, None, values) if missing.true_count else values
 
 
 def _cast(texts: Texts, column: Column, numbers: Numbers) -> pa.Array | None:
@@ -173,7 +216,7 @@ def _read_bool(text: str) -> bool:
 
 def _spellings(column: Column) -> dict[str, str]:
     """The declared value that each spelling stands for. An exact spelling comes first."""
-    values = column.values or ()
+    values = (column.values or ()) if column.type == "text" else ()
     return {folded(value): value for value in values} | {value: value for value in values}
 
 
@@ -181,7 +224,7 @@ def _read_text(text: str, spellings: dict[str, str]) -> str | None:
     text = text.strip(PADDING)
     if declared := spellings.get(text) or spellings.get(folded(text)):
         return declared
-    if text in _MISSING_TEXT:
+    if text in MISSING_TEXT:
         return None
     # Keys that look alike must be alike, or one person would pass for two units.
     return unicodedata.normalize("NFC", text).translate(_NO_BREAK_SPACES)

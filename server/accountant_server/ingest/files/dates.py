@@ -30,6 +30,9 @@ _TIME = (
     r" ?(?:z|utc|gmt|(?P<offset>[-+]\d\d(?::?\d\d)?))?"
 )
 _MOMENT = re.compile(rf"(?:{_DAY}|{_COMPACT_DAY})(?:{_TIME})?", re.ASCII)
+_MONTH_ALONE = re.compile(
+    r"(?P<year>\d{4})[-/m](?P<month>\d\d)|(?P<named>\d\d|[a-z]{3,9})[-/ ](?P<of>\d{4})", re.ASCII
+)
 _NOT_A_DATE = "is not a date that can be read. Write it like 2024-01-31 or 2024-01-31 13:45:00"
 
 
@@ -120,7 +123,13 @@ class Dates:
         )
 
 
+def is_month(text: str) -> bool:
+    return bool(_MONTH_ALONE.fullmatch(text.lower()))
+
+
 def _match(text: str) -> re.Match[str] | None:
+    if month := _MONTH_ALONE.fullmatch(text.lower()):
+        text = f"{month['year'] or month['of']}-{month['month'] or month['named']}-01"
     spaced = _SAS_DAY.sub(r"\1 \2 \3 ", text.lower())
     return _MOMENT.fullmatch(" ".join(spaced.split()))
 

@@ -1,75 +1,99 @@
-"""Reads a file in the format that its name's ending tells."""
+"""Reads a file, or each part of an archive, in the format that its name's ending tells."""
 
 from collections.abc import Generator, Iterator
-from pathlib import Path, PurePath
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+from urllib.parse import unquote
 
 import pyarrow as pa
-import pyarrow.parquet
 
 from accountant_server.errors import InvalidRequest
-from accountant_server.ingest.files.batches import CELLS_PER_BATCH, Batch, quoted
+from accountant_server.ingest.files.archives import Unpacker, ending_of
+from accountant_server.ingest.files.batches import Batch, quoted, within
 from accountant_server.ingest.files.delimited import read_delimited
-from accountant_server.ingest.files.headers import Wanted, locate, require_all
-from accountant_server.ingest.files.json_lines import read_json_lines
+from accountant_server.ingest.files.headers import Wanted, locate
+from accountant_server.ingest.files.json_files import read_json
 from accountant_server.ingest.files.options import FileOptions
+from accountant_server.ingest.files.parquet import read_parquet
+from accountant_server.ingest.files.statistics_files import read_statistics_file
 from accountant_server.ingest.files.text_files import open_text
-from accountant_server.ingest.files.workbooks import read_workbook
+from accountant_server.ingest.files.workbooks import read_xls, read_xlsx
+
+_FORMATS = {
+    **dict.fromkeys([".csv", ".tsv", ".tab", ".txt"], "delimited"),
+    **dict.fromkeys([".json", ".jsonl", ".ndjson"], "json"),
+    **dict.fromkeys([".parquet", ".pq"], "parquet"),
+    **dict.fromkeys([".xlsx", ".xlsm"], "xlsx"),
+    ".xls": "xls",
+    ".dta": "dta",
+    **dict.fromkeys([".sav", ".zsav"], "sav"),
+    ".sas7bdat": "sas7bdat",
+    ".xpt": "xport",
+}
 
 
 def read_batches(
-    file: Path, file_name: str, options: FileOptions, wanted: Wanted
+    file: Path,
+    file_name: str,
+    options: FileOptions,
+    wanted: Wanted,
+    notes: list[str] | None = None,
+    scratch: Path | None = None,
 ) -> Generator[Batch, None, None]:
     """Gives at least one batch, which may have no rows."""
     options.check()
-    compressed = file_name.lower().endswith(".gz")
-    ending = PurePath(file_name.lower().removesuffix(".gz")).suffix
-    if ending in (".csv", ".tsv", ".tab", ".txt"):
-        with open_text(file, options.encoding, compressed) as stream:
-            yield from read_delimited(stream, options, wanted)
-    elif ending in (".jsonl", ".ndjson", ".json"):
-        with open_text(file, options.encoding, compressed) as stream:
-            yield from read_json_lines(stream, wanted)
-    elif ending in (".parquet", ".pq") and not compressed:
-        yield from _read_parquet(file, wanted)
-    elif ending in (".xlsx", ".xlsm") and not compressed:
-        yield from read_workbook(file, options.sheet, wanted)
-    else:
-        raise InvalidRequest(
-            f"The name {quoted(file_name)} does not tell a format that can be read. It must end in"
-            " .csv, .tsv or .jsonl (each with or without .gz), .parquet or .xlsx."
-        )
-
-
-def _read_parquet(file: Path, wanted: Wanted) -> Iterator[Batch]:
-    with file.open("rb") as stream:
+    notes = [] if notes is None else notes
+    unpacker = Unpacker(file, scratch)
+    for part, stream in unpacker.parts(file_name, _FORMATS, notes):
+        name, own_notes = part or file_name, list[str]()
+        in_path = _values_in_path(part, wanted)
+        in_file = wanted and [column for column in wanted if column not in in_path]
         try:
-            parquet = pyarrow.parquet.ParquetFile(
-                stream, buffer_size=1 << 20, pre_buffer=False, coerce_int96_timestamp_unit="us"
+            with unpacker.plain(stream, name) as plain:
+                for batch in _read(plain, name, options, in_file, own_notes, unpacker):
+                    rows = len(batch.positions)
+                    written = batch.written | {n: pa.repeat(v, rows) for n, v in in_path.items()}
+                    yield replace(batch, part=part, written=written)
+        except InvalidRequest as refusal:
+            raise InvalidRequest(within(part, str(refusal))) from None
+        notes.extend(within(part, note) for note in own_notes)
+
+
+def _read(
+    stream: IO[bytes],
+    name: str,
+    options: FileOptions,
+    wanted: Wanted,
+    notes: list[str],
+    unpacker: Unpacker,
+) -> Iterator[Batch]:
+    match _FORMATS.get(ending_of(name)):
+        case "delimited":
+            with open_text(stream, options.encoding, notes) as text:
+                yield from read_delimited(text, options, wanted, notes)
+        case "json":
+            with open_text(stream, options.encoding, notes) as text:
+                yield from read_json(text, wanted)
+        case "parquet":
+            yield from read_parquet(stream, wanted)
+        case "xlsx":
+            unpacker.admit_workbook(stream)
+            yield from read_xlsx(stream, options, wanted, notes)
+        case "xls":
+            yield from read_xls(stream, options, wanted, notes)
+        case str(kind):
+            yield from read_statistics_file(stream, kind, options.encoding, wanted)
+        case None:
+            raise InvalidRequest(
+                f"The name {quoted(name)} does not tell a format that can be read. It must end in"
+                f" one of {' '.join(_FORMATS)}, perhaps followed by .gz, .bz2 or .zst; or in .zip."
             )
-            stored = parquet.schema_arrow
-            require_all(stored.names, wanted, "The file")
-            found = locate(stored.names, wanted, "The file")
-            sources = {name: stored.names[index] for name, index in found.items()}
-            size = CELLS_PER_BATCH // max(1, len(sources))
-            rows_read = 0
-            for rows in parquet.iter_batches(size, columns=list(sources.values())):
-                yield _parquet_batch(rows, sources, rows_read)
-                rows_read += len(rows)
-            yield _parquet_batch(pa.RecordBatch.from_pylist([], stored), sources, rows_read)
-        except (pa.ArrowException, OSError) as error:
-            raise InvalidRequest(f"The file is not readable as Parquet: {error}") from None
 
 
-def _parquet_batch(rows: pa.RecordBatch, sources: dict[str, str], rows_read: int) -> Batch:
-    batch = Batch("row", range(rows_read + 1, rows_read + len(rows) + 1), {})
-    for name, source in sources.items():
-        values = rows[source]
-        if pa.types.is_dictionary(values.type):
-            values = values.dictionary_decode()
-        if values.type == pa.uuid():
-            values = pa.array([key and str(key) for key in values.to_pylist()], pa.string())
-        if values.type in (pa.string(), pa.large_string(), pa.string_view(), pa.null()):
-            batch.written[name] = values.cast(pa.string())
-        else:
-            batch.typed[name] = values
-    return batch
+def _values_in_path(part: str, wanted: Wanted) -> dict[str, pa.Scalar]:
+    """Spark and Hive keep a partition column in the names of folders: site=3/part-0.parquet."""
+    pairs = [folder.split("=", 1) for folder in part.split("/")[:-1] if "=" in folder]
+    values = [unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "") for _, value in pairs]
+    found = locate([unquote(name) for name, _ in pairs], wanted, f"The path {quoted(part)}")
+    return {name: pa.scalar(values[index] or None, pa.string()) for name, index in found.items()}

@@ -53,16 +53,17 @@ def require_all(names: Sequence[str], wanted: Wanted, where: str, advice: str = 
 
 @dataclass(frozen=True)
 class Header:
-    position: int
+    position: int  # 0 where the file has none
     names: list[str]
     fit: tuple[int, int]  # among several readings of one file, the highest is right
 
     def columns(self, wanted: Wanted, where: str, advice: str = "") -> dict[str, int]:
-        require_all(self.names, wanted, f"{where}, the header,", advice)
+        headless = "" if self.fit[0] else ". If the file has no header, give --no-header"
+        require_all(self.names, wanted, f"{where}, the header,", advice + headless)
         if wanted is None and any(re.fullmatch(r"[-+.,/: ]*\d[-+.,/:\d ]*", n) for n in self.names):
             raise InvalidRequest(
                 f"{where} holds a number or a date, so it does not look like a header."
-                f" Put a row of column names above the data{advice}."
+                f" Put a row of column names above the data, or give --no-header{advice}."
             )
         return locate(self.names, wanted, where)
 
@@ -84,6 +85,17 @@ def find_header(first_rows: Sequence[Row], wanted: Wanted) -> Header | None:
     position, names = next(row for row in rows if 3 * _width(row[1]) > 2 * widest)
     alike = sum(len(cells) == len(names) > 1 for _, cells in rows)
     return Header(position, names, (alike, len(names)))
+
+
+def supply_header(first_rows: Sequence[Row], wanted: Wanted) -> Header | None:
+    """For a file with none: its columns are the declared ones, in order."""
+    widths = [len(cells) for _, cells in first_rows if not is_blank(cells)]
+    if not widths:
+        return None
+    if wanted is None:
+        names = [f"column_{number}" for number in range(1, max(widths) + 1)]
+        return Header(0, names, (widths.count(len(names)) * (len(names) > 1), len(names)))
+    return Header(0, list(wanted), (len(wanted) * (len(wanted) in widths), widths[0]))
 
 
 def _width(cells: Sequence[str]) -> int:

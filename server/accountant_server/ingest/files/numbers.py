@@ -1,8 +1,8 @@
 """Numbers as people write them.
 
 "1.234" and "1,234" are each a fraction in one country and a thousand in another. Such a number
-is accepted as a fraction where the file's other numbers show its mark to be the decimal one, and
-as thousands only under --decimal.
+is accepted as a fraction where other numbers show its mark to be the decimal one, and as
+thousands only under --decimal. Its own column speaks first: a form's fields may differ.
 """
 
 import re
@@ -13,8 +13,7 @@ from decimal import Context, Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from accountant_server.errors import InvalidRequest
-from accountant_server.ingest.files.batches import Texts
+from accountant_server.ingest.files.batches import Texts, ValueRefused
 
 EXACT_IN_SPREADSHEETS = 10**15
 
@@ -25,16 +24,19 @@ _GROUPED = re.compile(
     r"[-+]?[1-9]\d{0,2}(?P<gap>[.,'’ ])\d{3}(?:(?P=gap)\d{3})*(?:(?!(?P=gap))(?P<mark>[.,])\d*)?",
     re.ASCII,
 )
+_COMMA_GROUP = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}", re.ASCII)
+_MONEY = re.compile(r"(?P<sign>[-+]?)(?P<before>[$€£¥₹]?) ?(?P<amount>.+?) ?(?P<after>[$€£¥₹]?)")
 
 
 class Numbers:
-    """Reads all the numbers of one file, which share one decimal mark."""
+    """Reads all the numbers of one column, which share one decimal mark and one currency."""
 
     def __init__(self, decimal: str) -> None:
         self._given = decimal
-        self._mark = decimal  # given, or shown by a number that has only one reading
-        self._doubts: dict[str, InvalidRequest] = {}  # by mark: raised unless it is the decimal
-        self._ordinary_point: InvalidRequest | None = None  # raised only beside decimal commas
+        self.mark = decimal  # given, or shown by a number that has only one reading
+        self._doubts: dict[str, ValueRefused] = {}  # by mark: raised unless it is the decimal
+        self._ordinary_point: ValueRefused | None = None  # raised only beside decimal commas
+        self._currency = ""
 
     def cast_ints(self, texts: Texts) -> pa.Array | None:
         """The quick way, or None where some value needs `read_int`."""
@@ -42,7 +44,7 @@ class Numbers:
             return None
         values = texts.values
         # pandas writes 12.0 in a column that has an empty value.
-        pointed = self._mark != "," and texts.may_hold(".")
+        pointed = self.mark != "," and texts.may_hold(".")
         if pointed:
             values = pc.replace_substring_regex(values, r"^(-?\d{1,15})\.0$", r"\1")
         with suppress(pa.ArrowInvalid):
@@ -53,7 +55,7 @@ class Numbers:
 
     def cast_floats(self, texts: Texts) -> pa.Array | None:
         """The quick way, or None where some value needs `read_float`."""
-        mark = self._mark or ("," if texts.may_hold(",") else ".")
+        mark = self.mark or ("," if texts.may_hold(",") else ".")
         if texts.may_hold(_OTHER_MARK[mark]):
             return None
         values = texts.values if mark == "." else pc.replace_substring(texts.values, ",", ".")
@@ -61,7 +63,7 @@ class Numbers:
             floats = values.cast(pa.float64())
         except pa.ArrowInvalid:
             return None
-        if not self._mark and texts.may_hold(mark):
+        if not self.mark and texts.may_hold(mark):
             # One number with a single reading and one with two say all that the rest could.
             marked = texts.values.filter(pc.match_substring(texts.values, mark))
             ambiguous = pc.match_substring_regex(marked, _AMBIGUOUS)
@@ -94,13 +96,28 @@ class Numbers:
             )
         return int(number)
 
-    def finish(self) -> None:
-        """Refuses the first number with two readings that the rest of the file did not settle."""
-        if self._ordinary_point and self._mark == ",":
-            raise self._ordinary_point
-        for mark, doubt in self._doubts.items():
-            if mark != self._mark:
-                raise doubt
+    def doubt(self, marks_in_file: set[str]) -> ValueRefused | None:
+        """The first number with two readings that the rest of the file did not settle."""
+        marks = {self.mark} if self.mark else marks_in_file
+        if self._ordinary_point and "," in marks:
+            return self._ordinary_point
+        return next((doubt for mark, doubt in self._doubts.items() if marks != {mark}), None)
+
+    def _without_currency(self, text: str) -> str:
+        in_brackets = text.startswith("(") and text.endswith(")")  # as accountants write a loss
+        money = _MONEY.fullmatch(f"-{text[1:-1]}" if in_brackets else text)
+        if not money or bool(money["before"]) == bool(money["after"]):
+            return text
+        currency = money["before"] or money["after"]
+        if self._currency not in ("", currency):
+            raise ValueError(f"is in {currency}, but others are in {self._currency}. Convert them")
+        self._currency = currency
+        amount = money["sign"] + money["amount"]
+        # Those who write $ or £ first never write a decimal comma.
+        if money["before"] in ("$", "£") and self._given != "," and _COMMA_GROUP.fullmatch(amount):
+            self._settle(".")
+            return amount.replace(",", "")
+        return amount
 
     def _digits(self, text: str, texts: Texts, whole: bool) -> str:
         """The number as Python spells it."""
@@ -108,6 +125,7 @@ class Numbers:
         tidy = re.sub(
             r"[\uff01-\uff5e\s]", lambda found: unicodedata.normalize("NFKC", found[0]), text
         ).replace("−", "-")
+        tidy = self._without_currency(tidy)
         plain, grouped = _PLAIN.fullmatch(tidy), _GROUPED.fullmatch(tidy)
         if plain and grouped:
             if plain["mark"] == _OTHER_MARK.get(self._given):
@@ -119,7 +137,10 @@ class Numbers:
             self._settle(grouped["mark"] or _OTHER_MARK.get(grouped["gap"]))
             tidy = tidy.replace(grouped["gap"], "")
         else:
-            raise ValueError("is not a number. Write the number alone, or leave it empty")
+            raise ValueError(
+                "is not a number. Write the number alone or, if this means no value, add it to"
+                " the column's `missing`"
+            )
         return tidy.replace(",", ".")
 
     def _doubt(self, mark: str, text: str, texts: Texts, whole: bool) -> None:
@@ -133,13 +154,13 @@ class Numbers:
             self._doubts[mark] = texts.refusal(text, problem)
 
     def _settle(self, mark: str | None) -> None:
-        if mark and self._mark and mark != self._mark:
-            source = "--decimal says" if self._given else "other numbers in the file have"
+        if mark and self.mark and mark != self.mark:
+            source = "--decimal says" if self._given else "other numbers in the column have"
             raise ValueError(
-                f'needs "{mark}" as the decimal mark, but {source} "{self._mark}".'
+                f'needs "{mark}" as the decimal mark, but {source} "{self.mark}".'
                 " Use one mark throughout, and name it with --decimal"
             )
-        self._mark = mark or self._mark
+        self.mark = mark or self.mark
 
 
 def _thousands_advice(text: str) -> str:
