@@ -2,13 +2,18 @@
 
 import json
 import re
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from accountant_server import errors
+from accountant_server.kernel.noise.sampler import Sampler
+from accountant_server.service.core import Service
 from accountant_server.service.producing import Release as ServedRelease
 from accountant_server.service.querying import Query
+from accountant_server.service.tokens import MOST_OVERRUNS
+from accountant_server.settings import Settings
 from privacy_accountant import AccountantError, BudgetExhausted, Release
 from tests.conftest import connect, in_process
 from tests.harness import ServerProcess, budget_only, free_port
@@ -24,8 +29,12 @@ def exposed(tmp_path_factory):
     address = f"127.0.0.1:{free_port()}"
     home = tmp_path_factory.mktemp("home")
     with in_process(home, metrics_address=address) as server, connect(server) as client:
-        for dataset in ("d", "behind"):
+        for dataset in ("d", "behind", "damaged"):
             client.create_dataset(budget_only(dataset))
+        client.create_token("slow", role="analyst", datasets=["d"])
+        with closing(Service(Settings(home=home), Sampler())) as replica:
+            for _ in range(MOST_OVERRUNS):
+                replica.tokens.note_overrun("slow")
         spend(client, "d", 0.5)
         spend(client, "d", 0.25)
         with pytest.raises(BudgetExhausted):
@@ -33,6 +42,7 @@ def exposed(tmp_path_factory):
         client.release_batch([Release("d", 1, sensitivity=1, share=0.5)])
         spent, behind = (next((home / "marks").glob(f"*-{name}")) for name in ("d", "behind"))
         behind.write_bytes(spent.read_bytes())
+        next((home / "marks").glob("*-damaged")).write_text("not a mark")
         return samples(scrape(address))
 
 
@@ -45,6 +55,9 @@ def test_metrics_count_calls_and_show_what_is_left(exposed):
         ("accountant_budget_remaining_ratio", "d"): 0.25,
         ("accountant_ledger_behind", "d"): 0,
         ("accountant_ledger_behind", "behind"): 1,
+        ("accountant_ledger_behind", "damaged"): 1,
+        ("accountant_batch_refusals_total", "INTERNAL"): 0,
+        ("accountant_suspended_callers",): 1,
         ("accountant_healthy",): 1,
     }
     assert {key: exposed.get(key) for key in expected} == expected

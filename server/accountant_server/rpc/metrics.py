@@ -33,15 +33,19 @@ class _LedgerState(Collector):
         suspended = GaugeMetricFamily(
             "accountant_suspended_callers", "Callers who may read no rows until that is lifted."
         )
+        ledger = self._service.ledger
         with suppress(Unavailable):  # the database is down, which accountant_healthy shows
             catalog = self._service.catalog.current()
             suspended.add_metric([], sum(bool(c.suspended) for c in catalog.callers.values()))
             for name, dataset in catalog.datasets.items():
                 if not dataset.record.archived:
-                    behind.add_metric([name], self._service.ledger.is_behind(name))
-                    with self._service.ledger.balance(name) as account:
-                        left = dataset.budget.limit.minus(account.spent())
-                    remaining.add_metric([name], dataset.budget.share_left(left))
+                    is_behind = True  # unless its mark can be read, and says otherwise
+                    with suppress(Refusal):
+                        with ledger.balance(name) as account:
+                            left = dataset.budget.limit.minus(account.spent())
+                        remaining.add_metric([name], dataset.budget.share_left(left))
+                        is_behind = ledger.is_behind(name)
+                    behind.add_metric([name], is_behind)
         yield from (remaining, behind, suspended)
 
 
