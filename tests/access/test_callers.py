@@ -1,4 +1,3 @@
-import json
 import shutil
 from contextlib import closing
 
@@ -64,7 +63,7 @@ def test_the_command_maps_groups(server, name):
     token_command(server, "map", name, "--role", "auditor", "--default-max-error", "5")
     assert "error 5" in token_command(server, "groups")
     token_command(server, "unmap", name)
-    assert json.loads(token_command(server, "groups", "--json")) == []
+    assert name not in token_command(server, "groups", "--json")
 
 
 def test_three_overruns_in_a_day_suspend_until_lifted(tmp_path, database_url, monkeypatch):

@@ -42,6 +42,10 @@ RULES = {
     "RotateToken": (ADMINS, 'caller: "$spare"'),
     "RevokeToken": (ADMINS, 'caller: "$spare"'),
     "ListTokens": (ADMINS, ""),
+    "LiftCaller": (ADMINS, 'caller: "$spare"'),
+    "MapGroup": (ADMINS, 'group { name: "$spare" role: ROLE_AUDITOR }'),
+    "UnmapGroup": (ADMINS, 'name: "$spare"'),
+    "ListGroups": (ADMINS, ""),
     "ListJournal": (AUDITORS, DATASET),
     "VerifyJournal": (AUDITORS, DATASET),
     "Reconcile": (ADMINS, DATASET),
@@ -111,6 +115,7 @@ def test_each_role_and_each_bad_token(server, admin, granted, method, name):
     dataset, tokens = granted
     admin.create_dataset(budget_only(name))
     admin.create_token(name, role="analyst")
+    admin.map_group(name, role="auditor")
     allowed = RULES[method][0]
 
     def outcomes(callers):
@@ -125,7 +130,9 @@ def test_each_role_and_each_bad_token(server, admin, granted, method, name):
         who: "PERMISSION_DENIED" if who in ROLES else "UNAUTHENTICATED" for who in refused
     }
     assert journals() == before
-    assert outcomes(allowed) == dict.fromkeys(allowed, "OK")
+    # Nobody is suspended, which only a caller who is let in gets to hear.
+    expected = "INVALID_REQUEST" if method == "LiftCaller" else "OK"
+    assert outcomes(allowed) == dict.fromkeys(allowed, expected)
     for role in set(allowed) - {"admin"} if "$d" in RULES[method][1] else ():
         assert call(server, method, tokens[role], d=name) == "NOT_FOUND"
 
