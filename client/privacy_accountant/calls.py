@@ -12,6 +12,7 @@ from collections.abc import Callable, Coroutine, Generator
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
 
 import grpc
+from google.protobuf.descriptor_pb2 import ServiceDescriptorProto
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.wrappers_pb2 import Int32Value
@@ -79,8 +80,10 @@ def methods_of(channel: Any) -> dict[str, Any]:
     )
     methods = {"Health": health}
     for service in SERVICES:
-        for rpc in service.methods:
-            sides = (rpc.client_streaming, rpc.server_streaming)
+        described = ServiceDescriptorProto()  # older protobufs say only here what streams
+        service.CopyToProto(described)
+        for rpc, shape in zip(service.methods, described.method, strict=True):
+            sides = (shape.client_streaming, shape.server_streaming)
             kind = "_".join("stream" if streams else "unary" for streams in sides)
             methods[rpc.name] = getattr(channel, kind)(
                 f"/{service.full_name}/{rpc.name}",

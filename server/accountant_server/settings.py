@@ -50,6 +50,7 @@ class Settings(BaseSettings):
     answer_days: float = Field(default=30, gt=0, le=36_500)
     answer_size: ByteSize = Field(default=ByteSize(10**9), ge=10**4)
     reuse_size: ByteSize = ByteSize(256 * 10**6)
+    pin_threads: bool = True
     adopt_home: bool = False
     oidc_issuer: str | None = None
     oidc_audience: str | None = None

@@ -12,6 +12,7 @@ from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest, Serv
 from accountant_server.errors import InvalidRequest as Refused
 from accountant_server.memory import MIB, MemoryShares
 from accountant_server.rpc import tokenless, transfers
+from accountant_server.rpc.parsing import parsed
 from accountant_server.rpc.status import abort, to_failure
 from accountant_server.settings import Settings
 from privacy_accountant import Client, Unavailable, transport
@@ -86,6 +87,25 @@ def test_a_message_past_its_methods_limit_is_refused_unparsed(server, method, li
             refused = caller.call(path_of(method), b"\xff" * (limit + 1), compression=compression)
             assert refused.code() == StatusCode.INVALID_ARGUMENT
             assert f"limit of {words}" in refused.details()
+
+
+def test_the_fields_of_a_large_message_are_counted_before_it_is_parsed():
+    release = pb.ReleaseRequest(dataset="d", values=[0.5] * 50_000, share=0.1, mechanism=1)
+    release.cells.add()
+    release.vectors.dimension = 300
+    batch = pb.ReleaseBatchRequest(releases=[release, release])
+    message, fields = batch.SerializeToString(), 2 * 8
+    assert parsed(pb.ReleaseBatchRequest, message, fields) == batch
+    with pytest.raises(Refused, match="more than 15 fields"):
+        parsed(pb.ReleaseBatchRequest, message, fields - 1)
+    for damaged in (message[:-1], message + b"\x0b", b"\xff" * MIB):
+        with pytest.raises(Refused, match="is not a"):
+            parsed(pb.ReleaseBatchRequest, damaged, 100)
+
+
+def test_a_batch_of_empty_releases_is_refused_by_its_fields(tmp_path):
+    with in_process(tmp_path, memory="2GB") as server, raw(server.address, server.admin_token) as r:
+        assert "fields" in r.call(path_of("ReleaseBatch"), b"\x0a\x00" * MIB).details()
 
 
 def test_a_token_of_16_kib_reaches_the_service(server):

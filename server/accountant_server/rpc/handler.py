@@ -2,18 +2,22 @@
 
 import logging
 import time
+from base64 import b64decode
 from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import grpc
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 
 from accountant_server.errors import InvalidRequest, PermissionDenied, Refusal
 from accountant_server.ledger.callers import Caller
 from accountant_server.rpc.admission import ANONYMOUS, Gate, Lane, RateLimit
+from accountant_server.rpc.cores import Cores
 from accountant_server.rpc.methods.method import Method
 from accountant_server.rpc.metrics import Metrics
+from accountant_server.rpc.parsing import parsed
 from accountant_server.rpc.status import CANCELLED, abort, to_failure
 from accountant_server.rpc.transfers import Transfers, seconds_for
 from accountant_server.service.catalog import CatalogCache
@@ -34,12 +38,14 @@ class Shared(NamedTuple):
     transfers: Transfers
     metrics: Metrics
     refusal_lines: RateLimit  # so that a flood of refusals cannot fill the log's disk
+    most_fields: int
+    cores: Cores
 
 
 class _Call:
     """What one call holds, and what its line in the log will say."""
 
-    __slots__ = ("about", "caller", "context", "gates", "received", "started")
+    __slots__ = ("about", "caller", "context", "gates", "is_long", "received", "started")
 
     def __init__(self, method: str, context: grpc.ServicerContext) -> None:
         self.started = time.perf_counter()
@@ -47,6 +53,7 @@ class _Call:
         self.about: dict[str, Any] = {"method": method, "outcome": CANCELLED.reason}
         self.caller = ANONYMOUS
         self.gates: list[Gate] = []
+        self.is_long = False
         self.received: Generator[bytes, None, None] | None = None
 
     def enter(self, gate: Gate) -> None:
@@ -65,18 +72,17 @@ class _Call:
             self.gates.pop().leave(self.caller)
 
 
-def _bearer_token(context: grpc.ServicerContext) -> str:
+def bearer_token(context: grpc.ServicerContext) -> str:
+    """Database drivers send it as the password of basic authentication, with any user name."""
     for key, value in context.invocation_metadata():
-        if key == "authorization" and isinstance(value, str) and value[:7].lower() == "bearer ":
-            return value[7:].strip()
+        if key == "authorization" and isinstance(value, str):
+            scheme, _, given = value.partition(" ")
+            if scheme.lower() == "bearer":
+                return given.strip()
+            if scheme.lower() == "basic":
+                with suppress(ValueError):  # some leave out the padding
+                    return b64decode(f"{given}==").decode().partition(":")[2].strip()
     return ""
-
-
-def parsed(kind: type[Message], message: bytes) -> Any:
-    try:
-        return kind.FromString(message)
-    except DecodeError:
-        raise InvalidRequest(f"The message is not a {kind.__name__}.") from None
 
 
 def _serialised(response: Message | bytes) -> bytes:
@@ -123,15 +129,21 @@ class Handler:
 
     def _answer(self, call: _Call, messages: Iterator[bytes]) -> Any:
         method, shared = self.method, self.shared
-        token_hash = shared.catalog.credential(_bearer_token(call.context))
+        token_hash = shared.catalog.credential(bearer_token(call.context))
         caller = self._authenticate(call, token_hash)
         if rate := shared.rates.get(method.lane):
             rate.admit(caller.name)
         shared.transfers.check_unread(caller.name)
         call.enter(shared.gates[method.lane])
         request = self._receive(call, messages)
-        if method.detour and (lane := method.detour(request)):
-            call.enter(shared.gates[lane])
+        detour = method.detour(request) if method.detour else None
+        if detour:
+            if (other_rate := shared.rates.get(detour)) and other_rate is not rate:
+                other_rate.admit(caller.name)
+            call.enter(shared.gates[detour])
+        if detour or method.lane != "quick":
+            call.is_long = True
+            shared.cores.spread()
         who = token_hash if method.on_path else caller
         answer: Callable[..., Any] = method.answer
         return answer(who, request, call.context) if method.takes_context else answer(who, request)
@@ -167,11 +179,13 @@ class Handler:
             remedy=_SHORTER_SQL if self.method.lane == "queries" else "Send less in one message. ",
         )
         if self.takes_stream:
-            return (parsed(self.request_type, message) for message in received)
+            return (
+                parsed(self.request_type, message, self.shared.most_fields) for message in received
+            )
         message = next(received, None)
         if message is None:
             raise InvalidRequest("The call carried no request.")
-        request = parsed(self.request_type, message)
+        request = parsed(self.request_type, message, self.shared.most_fields)
         for field in ("dataset", "request_id"):
             if value := getattr(request, field, None):
                 call.about[field] = value[:128]
@@ -179,6 +193,8 @@ class Handler:
 
     def _end(self, call: _Call) -> None:
         call.let_go()
+        if call.is_long:
+            self.shared.cores.pin()
         about, seconds = call.about, time.perf_counter() - call.started
         self.shared.metrics.observe(self.name, about["outcome"], seconds)
         if about["outcome"] == "OK" or not self.shared.refusal_lines.take(call.caller):

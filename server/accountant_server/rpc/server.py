@@ -13,6 +13,7 @@ from google.protobuf.message_factory import GetMessageClass
 from accountant_server.kernel.noise.sampler import Sampler
 from accountant_server.locations import admin_token_path
 from accountant_server.rpc.admission import Lane, RateLimit, open_gates
+from accountant_server.rpc.cores import Cores
 from accountant_server.rpc.handler import Handler, Shared
 from accountant_server.rpc.methods import SERVED, message_limit, methods_of
 from accountant_server.rpc.methods.method import Method
@@ -26,6 +27,7 @@ from privacy_accountant.transport import keepalive_options
 
 _SPARE_THREADS = 64  # for health checks, and for telling callers that a lane is full
 _REFUSAL_LINES_A_MINUTE = 600
+_BYTES_A_FIELD = 64  # of the limit on a message, so that parsing takes about twice that limit
 _HEADER_BYTES = 32 << 10  # an identity provider's token may take half
 _OPTIONS = [
     ("grpc.so_reuseport", 0),  # or a second server on the address would share its calls
@@ -76,8 +78,17 @@ def serving(
         metrics, transfers = Metrics(service), Transfers(shares)
         if settings.metrics_address:
             stack.enter_context(metrics.exposed(settings.metrics_address))
-        refusal_lines = RateLimit(_REFUSAL_LINES_A_MINUTE, "lines")
-        shared = Shared(service.catalog, gates, _rates(settings), transfers, metrics, refusal_lines)
+        cores = Cores(port, pin=settings.pin_threads)
+        shared = Shared(
+            service.catalog,
+            gates,
+            _rates(settings),
+            transfers,
+            metrics,
+            refusal_lines=RateLimit(_REFUSAL_LINES_A_MINUTE, "lines"),
+            most_fields=shares.message_bytes // _BYTES_A_FIELD,
+            cores=cores,
+        )
         methods = methods_of(service, metrics)
         tokenless = Tokenless([each.full_name for each in SERVED], gates["open_streams"], transfers)
         server.add_generic_rpc_handlers(
@@ -91,7 +102,8 @@ def serving(
 
         stack.enter_context(housekeeping(service, settings, report_health))
         stack.enter_context(transfers.watched())
-        server.start()
+        with cores.pinning_new_threads():  # gRPC's own, which starts those of the pool
+            server.start()
         try:
             yield Running(f"{settings.address.rpartition(':')[0]}:{port}", settings.home)
         finally:

@@ -14,7 +14,7 @@ from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
 
 from accountant_server.errors import NotFound, Unavailable
 from accountant_server.rpc.admission import ANONYMOUS, Gate
-from accountant_server.rpc.handler import parsed
+from accountant_server.rpc.parsing import parsed
 from accountant_server.rpc.status import abort, to_failure
 from accountant_server.rpc.transfers import Transfers, seconds_for
 

@@ -20,7 +20,8 @@ PATIENCE_SECONDS = 20.0  # for a message to arrive or be read: less than a call 
 _STOPPING_SECONDS = 3.0  # the same, once the server is stopping
 _SLOWEST_LINK = MIB  # bytes a second, by which a large message gets longer
 _CHECK_SECONDS = 0.25
-_SMALL_BYTES = 256 << 10
+_SMALL_REQUEST_BYTES = 32 << 10
+_SMALL_REPLY_BYTES = 256 << 10
 _STREAM_BYTES = 16 << 10  # what gRPC keeps for an open call, whatever its reply
 _PLACES_EACH = 4
 _MOST_WAITING = 4096  # never reached, since a call that waits for a place has one in a lane
@@ -55,7 +56,10 @@ class Transfers:
         remedy: str = "",
         wait_for_place: bool = True,
     ) -> Generator[bytes, None, None]:
-        """A large message keeps its place until the next is asked for, or this is closed."""
+        """A large message keeps its place until the next is asked for, or this is closed.
+
+        Where the limit is small, the method's lane is bound enough, and the place is not kept.
+        """
         seconds_left = context.time_remaining if wait_for_place else lambda: 0.0
         while True:
             self._receiving.enter(caller, seconds_left)
@@ -69,11 +73,11 @@ class Transfers:
                         f"The request is {size:,} bytes, past this method's limit of"
                         f" {_in_words(limit)}. {remedy}Nothing was charged."
                     )
-                if size > _SMALL_BYTES:
+                if is_kept := size > _SMALL_REQUEST_BYTES and limit > MIB:
                     yield message
             finally:
                 self._receiving.leave(caller)
-            if size <= _SMALL_BYTES:
+            if not is_kept:
                 yield message
             if self.stopping:
                 raise Unavailable("The server is stopping. Nothing was changed. Send it again.")
@@ -102,7 +106,7 @@ class Transfers:
         weight = 2 * len(reply) + _STREAM_BYTES  # gRPC makes a copy
         with self._lock:
             own = self._unread.get(caller, 0)
-            if len(reply) > _SMALL_BYTES and not self._has_room(own, weight):
+            if len(reply) > _SMALL_REPLY_BYTES and not self._has_room(own, weight):
                 raise _too_much_unread()
             self._unread[caller] = own + weight
             self._all_unread += weight
