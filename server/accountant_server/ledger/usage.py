@@ -58,7 +58,7 @@ class JournalSummary:
     session: Session
     dataset: str
 
-    def _rows(self, query: Select[Any]) -> list[Row]:
+    def _rows(self, query: Select[*tuple[Any, ...]]) -> list[Row]:
         return self.session.rows(Statement(query.where(_entry.dataset == self.dataset)))
 
     def kinds(self) -> tuple[dict[str, int], int, int]:

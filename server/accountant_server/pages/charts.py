@@ -20,7 +20,7 @@ _BLUE, _PALE_BLUE, _RED, _GREY = "#1f5fa8", "rgba(31,95,168,0.13)", "#b3261e", "
 _HEAT = [[0, "#eef3f8"], [0.35, "#f8d98b"], [0.7, "#e8853a"], [1, "#8f1d17"]]
 _PERCENT_AXIS = {"tickformat": ".0%", "range": [0, 1.04], "dtick": 0.25}
 _LONGEST_TITLE, _LONGEST_HOVER = 44, 120
-_MOST_TILES_WITH_FIGURES = 4  # in a row, on a phone
+_MOST_TILES_WITH_FIGURES = 6  # in a row, on a phone
 _LABELS_IF_CROWDED = 7
 _SHORTEST_HISTORY = timedelta(minutes=1)
 

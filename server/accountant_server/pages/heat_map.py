@@ -14,6 +14,7 @@ from privacy_accountant.values import Scalar
 
 MOST_LABELS_ACROSS = 12  # on a phone
 _MOST_BARS, _FULLEST_LISTED = 30, 5
+_LARGEST_GRID_AS_BARS = 12
 _MOST_COLUMNS, _MOST_ROWS = 60, 60
 _LONGEST_LABEL, _SHORTEST_PART = 22, 10
 
@@ -55,7 +56,7 @@ def cell_view(dataset: Dataset, budget: Budget) -> CellView:
         for title, own in zip(names.columns, keys, strict=True)
     ]
     listed, tiles = list(range(left.size)), None
-    if left.size > _MOST_BARS:
+    if left.size > (_MOST_BARS if left.ndim == 1 else _LARGEST_GRID_AS_BARS):
         lowest = np.argsort(left, axis=None, kind="stable")[:_FULLEST_LISTED].tolist()
         listed = [at for at in lowest if left.item(at) < 1]
         tiles = _heat_map(names.columns, words, _runs_across(keys), 1 - left)

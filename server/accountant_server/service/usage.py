@@ -156,6 +156,6 @@ def _raise(journal: JournalSummary, entry: Entry, budget: Budget) -> Response.Ra
         before = orjson.loads(earlier.detail).get("budget", {})
     return Response.Raise(
         entry=entry_message(entry, budget),
-        epsilon_before=before.get("epsilon"),
-        delta_before=before.get("delta"),
+        epsilon_before=before.get("epsilon", 0),
+        delta_before=before.get("delta", 0),
     )
