@@ -8,8 +8,8 @@ from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.text_format import Parse
 
 from accountant_server.rpc import server as rpc_server
-from accountant_server.rpc.server import SERVICES
 from privacy_accountant import BudgetExhausted, InvalidRequest, Unauthenticated
+from privacy_accountant.calls import SERVICES
 from privacy_accountant.errors import from_rpc_error
 from tests.conftest import connect, in_process
 from tests.harness import budget_only
