@@ -1,3 +1,5 @@
+from importlib import import_module
+
 import pytest
 import sqlalchemy
 from alembic.autogenerate import compare_metadata
@@ -18,6 +20,7 @@ def database(database_url):
 
 
 def test_the_migrations_give_the_tables_that_the_code_uses(database):
+    import_module("accountant_server.service.core")  # and with it each module that has a table
     with database.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 

@@ -5,7 +5,7 @@ from alembic import op
 from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, Text
 
 revision = "0003"
-down_revision = "0001"
+down_revision = "0002"
 
 
 def _create(table: str, key: str, *columns: sa.schema.SchemaItem) -> None:

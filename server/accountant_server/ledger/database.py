@@ -1,12 +1,14 @@
 """Connections and transactions, alike for SQLite and PostgreSQL."""
 
 import logging
+import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from importlib.util import find_spec
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import orjson
@@ -18,11 +20,15 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 from accountant_server.errors import InvalidRequest, Unavailable
+from accountant_server.ledger.spare_room import SPARE_BYTES, SpareRoom
 
 log = logging.getLogger(__name__)
 
 Row = tuple[Any, ...]
 
+_HOST_LIST = re.compile(
+    r"(?P<before>postgres[\w+]*://([^@]*@)?)(?P<hosts>[^@/?,]+(,[^@/?,]+)+)(?P<after>([/?][^@]*)?)"
+)
 _ROWS_AT_ONCE = 32  # so that SQLite's cache can hold an INSERT of each length
 
 # How a transaction starts. A SQLite writer takes the write lock at once, as FOR UPDATE does
@@ -30,10 +36,16 @@ _ROWS_AT_ONCE = 32  # so that SQLite's cache can hold an INSERT of each length
 BEGIN_WRITING = {"sqlite": "BEGIN IMMEDIATE", "postgresql": "BEGIN ISOLATION LEVEL READ COMMITTED"}
 _BEGIN_SNAPSHOT = {"sqlite": "BEGIN", "postgresql": "BEGIN ISOLATION LEVEL REPEATABLE READ"}
 _ON_CONNECT = {
-    "sqlite": ["PRAGMA synchronous = FULL", "PRAGMA fullfsync = ON"],
+    "sqlite": [
+        "PRAGMA synchronous = FULL",
+        "PRAGMA fullfsync = ON",
+        # Some builds zero every freed page, so that deleting an answer takes its size in free disk.
+        "PRAGMA secure_delete = FAST",
+    ],
     "postgresql": [
-        "SELECT set_config('synchronous_commit', 'on', false)"
-        " WHERE current_setting('synchronous_commit') = 'off'",
+        # Set even where it is on, since a reload changes only what a session has not set.
+        "SELECT set_config('synchronous_commit',"
+        " replace(current_setting('synchronous_commit'), 'off', 'on'), false)",
         # A replica that hangs must not hold an account's lock for ever.
         "SET idle_in_transaction_session_timeout = '30s'",
         "SET lock_timeout = '20s'",
@@ -45,7 +57,12 @@ _ON_CONNECT = {
 _DRIVER_OPTIONS: dict[str, dict[str, Any]] = {
     "sqlite": {"connect_args": {"timeout": 20}, "paramstyle": "named"},
     "postgresql": {
-        "connect_args": {"connect_timeout": 5, "tcp_user_timeout": 15_000, "keepalives_idle": 10}
+        "connect_args": {
+            "connect_timeout": 5,
+            "tcp_user_timeout": 15_000,
+            "keepalives_idle": 10,
+            "client_encoding": "utf8",
+        }
     },
 }
 
@@ -91,6 +108,13 @@ class Statement:
             constants = {k: v for k, v in (compiled.params or {}).items() if v is not None}
             self._compiled[dialect.name] = str(compiled), constants
         return self._compiled[dialect.name]
+
+
+_FREE = Statement(
+    sqlalchemy.text(
+        "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
+    )
+)
 
 
 def upsert(
@@ -159,10 +183,27 @@ class Session:
         return self.rows(statement, listed=json_text(list(listed)), **rest)
 
 
+def _parsed_url(url: str) -> sqlalchemy.URL:
+    """libpq takes a list of hosts where one would stand. SQLAlchemy takes it in the query."""
+    listed = _HOST_LIST.fullmatch(url)
+    if listed is None:
+        return sqlalchemy.make_url(url)
+    hosts = [sqlalchemy.make_url(f"postgresql://{host}") for host in listed["hosts"].split(",")]
+    parsed = sqlalchemy.make_url(listed["before"] + listed["after"])
+    return parsed.set(
+        query={
+            "host": ",".join(each.host or "" for each in hosts),
+            "port": ",".join(str(each.port or 5432) for each in hosts),
+            "target_session_attrs": "read-write",  # or a standby would do
+            **parsed.query,
+        }
+    )
+
+
 def _checked_url(url: str) -> sqlalchemy.URL:
     """No message quotes the URL, which may hold a password."""
     try:
-        parsed = sqlalchemy.make_url(url)
+        parsed = _parsed_url(url)
     except (sqlalchemy.exc.ArgumentError, ValueError):
         raise InvalidRequest("The database URL is not a URL.") from None
     if "@" in (parsed.host or ""):  # or the driver would quote the password's end as a host
@@ -199,6 +240,9 @@ class Database:
         self._errors = (self.engine.dialect.loaded_dbapi.Error, sqlalchemy.exc.SQLAlchemyError)
         # SQLite makes a blocked writer poll, so this process's writers queue here instead.
         self._turn = threading.Lock() if self.kind == "sqlite" else nullcontext()
+        self._spare = SpareRoom(Path(parsed.database or "")) if self.kind == "sqlite" else None
+        if self._spare:
+            self._spare.adjust()
 
     def _prepare(self, connection: Any, _record: object) -> None:
         for sql in _ON_CONNECT[self.kind]:
@@ -214,8 +258,19 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[Session]:
         """Commits durably on leaving the block, or rolls back where the block raises."""
-        with self._turn, self._session(BEGIN_WRITING[self.kind]) as session:
-            yield session
+        with self._turn:
+            if self._spare:
+                self._spare.adjust()
+            with self._session(BEGIN_WRITING[self.kind]) as session:
+                yield session
+
+    def require_room(self, session: Session) -> None:
+        """Keeps requests out of the room that was set aside for revoking and clearing."""
+        if self._spare and not self._spare.is_kept and session.rows(_FREE)[0][0] < SPARE_BYTES:
+            raise Unavailable(
+                "The ledger's disk is full. Once an administrator has made room, send the request"
+                " again with the same id: it is charged at most once."
+            )
 
     @contextmanager
     def _session(self, begin: str | None) -> Iterator[Session]:

@@ -3,34 +3,38 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _MOST_ITEMS = 2000  # a group closes once it holds this many
 
 
-class _Turn(Generic[Item]):
-    __slots__ = ("done", "error", "items", "wake")
+class _Turn(Generic[Item, Result]):
+    __slots__ = ("done", "error", "items", "results", "wake")
 
     def __init__(self, items: Sequence[Item]) -> None:
         self.items = items
+        self.results: Sequence[Result] = ()
         self.done = False
         self.error: BaseException | None = None
         self.wake = threading.Lock()
         self.wake.acquire()
 
 
-class GroupCommit(Generic[Item]):
+class GroupCommit(Generic[Item, Result]):
     """The thread at the head of the queue works for all behind it, so a lone caller never waits."""
 
-    def __init__(self, work: Callable[[list[Item]], None]) -> None:
+    def __init__(self, work: Callable[[list[Item]], Sequence[Result]]) -> None:
         self._work = work
         self._lock = threading.Lock()
-        self._queue: deque[_Turn[Item]] = deque()
+        self._queue: deque[_Turn[Item, Result]] = deque()
 
-    def run(self, items: Sequence[Item]) -> None:
-        turn = _Turn(items)
+    def run(self, items: Sequence[Item]) -> Sequence[Result]:
+        """A result for each item, in order."""
+        turn: _Turn[Item, Result] = _Turn(items)
         with self._lock:
             self._queue.append(turn)
             leads = len(self._queue) == 1
@@ -40,9 +44,10 @@ class GroupCommit(Generic[Item]):
             self._lead()
         if turn.error:
             raise turn.error
+        return turn.results
 
     def _lead(self) -> None:
-        group: list[_Turn[Item]] = []
+        group: list[_Turn[Item, Result]] = []
         items: list[Item] = []
         with self._lock:
             for turn in self._queue:
@@ -52,7 +57,9 @@ class GroupCommit(Generic[Item]):
                 items += turn.items
         error = None
         try:
-            self._work(items)
+            results = iter(self._work(items))
+            for turn in group:
+                turn.results = list(islice(results, len(turn.items)))
         except BaseException as failure:
             error = failure
         with self._lock:

@@ -1,8 +1,8 @@
 """How far each account has come, kept outside the database so that a restore cannot undo it.
 
 A mark is written after its commit and before the answer leaves. So it is never ahead of a sound
-ledger, and never behind an answer that anyone has seen. The end of a token is marked in the
-same way, or a restore would bring back one that was revoked.
+ledger, and never behind an answer that anyone has seen. The end of a token is marked too, or a
+restore would bring back one that was revoked.
 """
 
 import fcntl
@@ -20,6 +20,10 @@ from accountant_server.ledger.cell_spend import cost_from_text, cost_to_text
 from accountant_server.locations import sync_to_disk
 
 _SIZE = 512  # one sector, which a disk writes whole or not at all
+
+
+class DamagedMark(Unavailable):
+    pass
 
 
 class HighWaterMark(NamedTuple):
@@ -58,6 +62,13 @@ def _parse(raw: bytes) -> HighWaterMark:
     )
 
 
+def _write(file: int, account: Account) -> None:
+    total, fullest = cost_to_text(account.total), cost_to_text(account.spent())
+    text = f"{account.sequence},{account.head},{total},{fullest},{account.promise}"
+    os.pwrite(file, text.ljust(_SIZE).encode(), 0)
+    getattr(os, "fdatasync", os.fsync)(file)
+
+
 class HighWaterMarks:
     def __init__(self, folder: Path) -> None:
         self._folder, self._ends = folder, folder / "ended-tokens"
@@ -72,14 +83,18 @@ class HighWaterMarks:
     def advance(self, account: Account) -> None:
         with self._locked(account.dataset, fcntl.LOCK_EX) as file:
             mark = _parse(os.pread(file, _SIZE, 0))
-            if mark.sequence == account.sequence or mark.is_ahead_of(account):
-                return
-            total, fullest = cost_to_text(account.total), cost_to_text(account.spent())
-            text = f"{account.sequence},{account.head},{total},{fullest},{account.promise}"
-            os.pwrite(file, text.ljust(_SIZE).encode(), 0)
-            getattr(os, "fdatasync", os.fsync)(file)
-            if mark.sequence == 0:
-                sync_to_disk(self._folder)
+            if mark.sequence != account.sequence and not mark.is_ahead_of(account):
+                _write(file, account)
+                if mark.sequence == 0:
+                    sync_to_disk(self._folder)
+
+    def replace(self, account: Account) -> None:
+        """Writes over a mark that is missing, older or damaged."""
+        with _on_disk(self._folder):
+            self._ends.mkdir(parents=True, exist_ok=True)
+        with self._locked(account.dataset, fcntl.LOCK_EX) as file:
+            _write(file, account)
+            sync_to_disk(self._folder)
 
     def end_tokens(self, ends: Mapping[str, int]) -> None:
         """By hash, the moment from which a token must not work. An empty file cannot be torn."""
@@ -92,6 +107,11 @@ class HighWaterMarks:
         with _on_disk(self._ends):
             ends = [(int(file.suffix[1:]), file.stem) for file in self._ends.glob("*.[0-9]*")]
         return {token_hash: moment for moment, token_hash in sorted(ends, reverse=True)}
+
+    def token_ends_version(self) -> int:
+        """Changes when a token is ended, even where the database could not record it."""
+        with _on_disk(self._ends):
+            return self._ends.stat().st_mtime_ns
 
     @contextmanager
     def _locked(self, dataset: str, mode: int) -> Iterator[int]:
@@ -111,9 +131,9 @@ def _on_disk(path: Path | str) -> Iterator[None]:
     try:
         yield
     except ValueError:
-        raise Unavailable(
-            f"The server's record marks/{Path(path).name} is damaged, so it cannot be used."
-            " An administrator must repair it."
+        raise DamagedMark(
+            f"The server's record marks/{Path(path).name} is damaged. Nothing was charged. An"
+            " administrator must put back its newest copy, or run `accountant audit reconcile`."
         ) from None
     except OSError as error:
         raise Unavailable(

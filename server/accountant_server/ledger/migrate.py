@@ -31,6 +31,12 @@ def _upgrade(database: Database) -> None:
     with database.engine.connect() as connection:
         if database.kind == "sqlite":
             connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+        elif (encoding := connection.exec_driver_sql("SHOW server_encoding").scalar()) != "UTF8":
+            raise InvalidRequest(
+                f"The ledger's database has the encoding {encoding}, and the journal needs UTF8."
+                " Create one with `createdb --encoding UTF8 --template template0`, and restore a"
+                " dump of any existing ledger into it. Nothing was changed."
+            )
         connection.exec_driver_sql(BEGIN_WRITING[database.kind])
         try:
             if database.kind == "postgresql":

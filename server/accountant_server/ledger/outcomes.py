@@ -1,10 +1,11 @@
-"""What became of each request id, and the noisy measurements kept for reuse."""
+"""What became of each request id, and the room that each caller's outcomes take."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable
-from typing import Literal, NamedTuple
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import bindparam, delete, func, literal_column, select, tuple_, update
+from sqlalchemy import bindparam, select, update
 
 from accountant_server.ledger.database import (
     Database,
@@ -14,57 +15,55 @@ from accountant_server.ledger.database import (
     one_of,
     upsert,
 )
-from accountant_server.ledger.tables import measurements, requests
+from accountant_server.ledger.tables import EVICTABLE, UNEXPIRED, requests, storage
+
+log = logging.getLogger(__name__)
 
 RequestKey = tuple[str, str]  # caller, request id
-State = Literal["answered", "refused", "unfinished", "expired"]
+State = Literal["answered", "reused", "refused", "pending", "failed", "expired"]
 
-_ROW_OVERHEAD = 200  # bytes, so that a limit on size also limits the number of rows
+_AT_ONCE = 200  # outcomes to expire in one transaction, so that commits are not held up
 
 # The caller is hidden from the index, or PostgreSQL may choose to read all of a caller's requests.
+_listed = requests.c.caller.concat("") == bindparam("who"), one_of(requests.c.request_id, "listed")
 _FIND = Statement(
-    select(requests.c.request_id, requests.c.digest, requests.c.state, requests.c.body).where(
-        requests.c.caller.concat("") == bindparam("caller"), one_of(requests.c.request_id, "listed")
+    select(*(requests.c[name] for name in ("request_id", "digest", "state", "body", "size"))).where(
+        *_listed
     )
 )
 _REPLACE = upsert(requests)
-_oldest = (
-    select(requests.c.caller, requests.c.request_id)
-    .where(requests.c.state == literal_column("'answered'"), requests.c.at < bindparam("before"))
-    .limit(1000)
-)
+_some = select(requests.c.caller, requests.c.request_id, requests.c.size).limit(_AT_ONCE)
+_some = _some.order_by(requests.c.at).with_for_update(skip_locked=True)
+_PAST_RETENTION = Statement(_some.where(UNEXPIRED, requests.c.at < bindparam("before")))
+_OLDEST_OF_CALLER = Statement(_some.where(EVICTABLE, requests.c.caller == bindparam("who")))
 _EXPIRE = Statement(
-    update(requests)
-    .where(tuple_(requests.c.caller, requests.c.request_id).in_(_oldest))
-    .values(state="expired", body=b"")
+    update(requests).where(*_listed).values(state="expired", digest=b"", body=b"", size=0)
 )
-_among = one_of(measurements.c.key, "listed")
-_HELD = Statement(
-    select(measurements.c.key, measurements.c.scale, measurements.c.body).where(_among)
-)
-_SCALES = Statement(select(measurements.c.key, measurements.c.scale).where(_among))
-_KEEP = upsert(measurements, only_if=lambda new: new.scale < measurements.c.scale)
-_newest_first = select(
-    measurements.c.key,
-    func.sum(measurements.c.size)
-    .over(order_by=(measurements.c.at.desc(), measurements.c.key))
-    .label("running"),
-).subquery()
-_SURPLUS = Statement(select(_newest_first.c.key).where(_newest_first.c.running > bindparam("most")))
-_EVICT = Statement(delete(measurements).where(_among))
+_USED = Statement(select(storage.c.size).where(storage.c.caller == bindparam("who")))
+
+
+def _add_to_storage(insert: Any) -> Any:
+    new = insert(storage)
+    return new.on_conflict_do_update(
+        index_elements=["caller"], set_={"size": storage.c.size + new.excluded.size}
+    )
+
+
+_ADD = Statement(_add_to_storage)
 
 
 class Outcome(NamedTuple):
-    """`body` is the answer, the message of a refusal that was paid for, or what was prepaid."""
+    """What `body` holds depends on the state.
+
+    answered: the answer. reused: the receipt of a free answer, and its hash in place of a copy.
+    refused: the message of a refusal that was paid for. pending: what another attempt needs.
+    failed: nothing. expired: nothing, and no digest either.
+    """
 
     digest: bytes
     state: State
     body: bytes
-
-
-class CachedMeasurement(NamedTuple):
-    scale: float
-    body: bytes
+    size: int = 0  # what it counts for against its caller's room
 
 
 def find_outcomes(session: Session, keys: Iterable[RequestKey]) -> dict[RequestKey, Outcome]:
@@ -74,57 +73,62 @@ def find_outcomes(session: Session, keys: Iterable[RequestKey]) -> dict[RequestK
     return {
         (caller, request_id): Outcome(*outcome)
         for caller, request_ids in by_caller.items()
-        for request_id, *outcome in session.rows_in(_FIND, request_ids, caller=caller)
+        for request_id, *outcome in session.rows_in(_FIND, request_ids, who=caller)
     }
 
 
 def store_outcomes(
-    session: Session, outcomes: dict[RequestKey, Outcome], known: Collection[RequestKey], at: int
+    session: Session,
+    outcomes: Mapping[RequestKey, Outcome],
+    known: Mapping[RequestKey, Outcome],
+    at: int,
 ) -> None:
     """A new id is inserted and never replaced, so of two racing commits one fails whole."""
-    new = []
-    for (caller, request_id), (digest, state, body) in outcomes.items():
-        row = (request_id, caller, digest, state, at, body)
-        if (caller, request_id) in known:
+    new, growth = [], Counter[str]()
+    for (caller, request_id), (digest, state, body, size) in outcomes.items():
+        row = (request_id, caller, digest, state, at, body, size)
+        if replaced := known.get((caller, request_id)):
             session.run(_REPLACE, **dict(zip(requests.c.keys(), row, strict=True)))
+            size -= replaced.size
         else:
             new.append(row)
+        if size:
+            growth[caller] += size
     session.insert(requests, new)
+    for caller, size in sorted(growth.items()):
+        session.run(_ADD, caller=caller, size=size)
+
+
+def make_room(session: Session, caller: str, most_bytes: int) -> bool:
+    """Expires the caller's own oldest answers until it is within its room, if that is enough."""
+    surplus = sum(size for (size,) in session.rows(_USED, who=caller)) - most_bytes
+    while surplus > 0 and (oldest := session.rows(_OLDEST_OF_CALLER, who=caller)):
+        chosen = []
+        for row in oldest:
+            if surplus > 0:
+                chosen.append(row)
+                surplus -= row[2]
+        _expire(session, chosen)
+        log.warning("expired answers early", extra={"caller": caller, "count": len(chosen)})
+    return bool(surplus <= 0)
 
 
 def expire_answers(database: Database, before: int) -> None:
-    """Deletes answers and keeps their ids, a few at a time so that commits are not held up."""
-    expired = 1
-    while expired:
+    """Deletes outcomes with their digests, and keeps their ids."""
+    while True:
         with database.writing() as session:
-            expired = session.run(_EXPIRE, before=before)
+            rows = session.rows(_PAST_RETENTION, before=before)
+            _expire(session, rows)
+        if len(rows) < _AT_ONCE:
+            return
 
 
-def find_held(session: Session, keys: Iterable[str]) -> dict[str, CachedMeasurement]:
-    return {
-        key: CachedMeasurement(scale, body) for key, scale, body in session.rows_in(_HELD, keys)
-    }
-
-
-def find_scales(session: Session, keys: Collection[str]) -> dict[str, float]:
-    return dict(session.rows_in(_SCALES, keys)) if keys else {}
-
-
-def keep_measurements(session: Session, kept: dict[str, CachedMeasurement], at: int) -> None:
-    """Of two measurements with one key, the less noisy stays."""
-    session.run_for_each(
-        _KEEP,
-        [
-            {"key": key, "scale": scale, "at": at, "size": len(body) + _ROW_OVERHEAD, "body": body}
-            for key, (scale, body) in kept.items()
-        ],
-    )
-
-
-def evict_measurements(database: Database, most_bytes: int) -> None:
-    """Forgetting a measurement only means that asking for it again is charged in full."""
-    with database.reading() as session:
-        surplus = [key for (key,) in session.rows(_SURPLUS, most=most_bytes)]
-    if surplus:
-        with database.writing() as session:
-            session.run(_EVICT, listed=json_text(surplus))
+def _expire(session: Session, rows: Iterable[tuple[Any, ...]]) -> None:
+    request_ids, freed = defaultdict(list), Counter[str]()
+    for caller, request_id, size in rows:
+        request_ids[caller].append(request_id)
+        freed[caller] += size
+    for caller in sorted(request_ids):
+        session.run(_EXPIRE, who=caller, listed=json_text(request_ids[caller]))
+        if freed[caller]:
+            session.run(_ADD, caller=caller, size=-freed[caller])

@@ -21,6 +21,7 @@ from sqlalchemy import (
 )
 
 SECOND = 1_000_000
+ROW_OVERHEAD = 200  # bytes, so that a limit on size also limits the number of rows
 
 
 def now() -> int:
@@ -29,14 +30,20 @@ def now() -> int:
 
 metadata = MetaData()
 
+# A partial index serves only a statement that has its condition word for word.
+UNEXPIRED = text("state <> 'expired'")
+EVICTABLE = text("size > 0 AND state = 'answered'")
+
 # One row. Every administrative change gives `catalog_version` a new random value.
 state = Table(
     "state",
     metadata,
     Column("id", Integer, primary_key=True, autoincrement=False),
     Column("catalog_version", Text, nullable=False),
-    Column("digest_key", LargeBinary, nullable=False),
+    Column("digest_key", LargeBinary, nullable=False),  # of format 1; empty once the home has it
     Column("probed_at", BigInteger, nullable=False),
+    Column("home", Text, nullable=False),  # the fingerprint of the home's key
+    Column("trusted_at", BigInteger, nullable=False),  # see `state.trusted_time`
 )
 
 datasets = Table(
@@ -122,12 +129,17 @@ requests = Table(
     Column("state", Text, nullable=False),
     Column("at", BigInteger, nullable=False),
     Column("body", LargeBinary, nullable=False),
-    Index(
-        "requests_to_expire",
-        "at",
-        sqlite_where=text("state = 'answered'"),
-        postgresql_where=text("state = 'answered'"),
-    ),
+    Column("size", BigInteger, nullable=False),  # what it counts for in `storage`
+    Index("requests_to_expire", "at", sqlite_where=UNEXPIRED, postgresql_where=UNEXPIRED),
+    Index("requests_to_evict", "caller", "at", sqlite_where=EVICTABLE, postgresql_where=EVICTABLE),
+)
+
+# The sum of `size` over each caller's requests.
+storage = Table(
+    "storage",
+    metadata,
+    Column("caller", Text, primary_key=True),
+    Column("size", BigInteger, nullable=False),
 )
 
 measurements = Table(
@@ -135,7 +147,7 @@ measurements = Table(
     metadata,
     Column("key", Text, primary_key=True),
     Column("scale", Double, nullable=False),
-    Column("at", BigInteger, nullable=False),
+    Column("at", BigInteger, nullable=False),  # when it was last used
     Column("size", BigInteger, nullable=False),
     Column("body", LargeBinary, nullable=False),
 )

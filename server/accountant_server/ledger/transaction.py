@@ -1,26 +1,77 @@
 """The one way to change the ledger: lock accounts, post entries, commit, advance the marks."""
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from accountant_server.errors import LedgerBehind, Refusal
 from accountant_server.kernel.accounting.amounts import FREE, Cost
 from accountant_server.ledger import journal
 from accountant_server.ledger.accounts import Account, open_account, read_accounts, save_account
 from accountant_server.ledger.cell_spend import Cells, cells_to_text
 from accountant_server.ledger.database import Database, Session, json_text
 from accountant_server.ledger.journal import Entry, Event
-from accountant_server.ledger.marks import HighWaterMarks
+from accountant_server.ledger.marks import DamagedMark, HighWaterMark, HighWaterMarks
 from accountant_server.ledger.tables import now
 
 
+def _behind(dataset: str) -> LedgerBehind:
+    return LedgerBehind(
+        f'The ledger of "{dataset}" records less than has been spent, as after a restore from'
+        " backup. Nothing was charged. An administrator must run"
+        f" `accountant audit reconcile {dataset}`.",
+        dataset=dataset,
+    )
+
+
+def _require_recent(session: Session, account: Account, mark: HighWaterMark) -> None:
+    """Refuses a mark that is missing or older: it could not show that the ledger was restored.
+
+    A transaction brings the mark up to date before it commits. So a sound mark lacks at most the
+    entries of the last transaction, which all have one time.
+    """
+    if mark.sequence >= account.sequence:
+        return
+    name = account.dataset
+    first, last = (
+        [entry.at for entry in journal.read_page(session, name, after, 1)]
+        for after in (mark.sequence, account.sequence - 1)
+    )
+    if mark.sequence == 0 or first != last:
+        raise LedgerBehind(
+            f'The record of "{name}" in the server\'s marks/ is'
+            f" {'older than the ledger' if mark.sequence else 'missing'}, so the server cannot tell"
+            " whether the ledger has forgotten spend. Nothing was charged. An administrator must"
+            " put back the newest marks/ or, if the ledger is whole, run"
+            f" `accountant audit reconcile {name}`.",
+            dataset=name,
+        )
+
+
 class Transaction:
-    """Some accounts, locked for one transaction."""
+    """Some accounts, locked for one transaction.
+
+    `stopped` has the reason for each that must not spend. Other changes to those still commit, so
+    that no mark can keep a token from being revoked.
+    """
 
     def __init__(self, session: Session, datasets: Collection[str], marks: HighWaterMarks) -> None:
         self.session = session
         self.accounts = read_accounts(session, datasets, lock=True)
-        self.marks = {dataset: marks.read(dataset) for dataset in self.accounts}
+        self.marks = dict.fromkeys(self.accounts, HighWaterMark())
+        self.stopped: dict[str, Refusal] = {}
+        self.unmarked: set[str] = set()  # those whose mark is missing, older or damaged
+        for name, account in self.accounts.items():
+            try:
+                self.marks[name] = mark = marks.read(name)
+                if mark.is_ahead_of(account):
+                    self.stopped[name] = _behind(name)
+                elif mark.sequence < account.sequence:
+                    _require_recent(session, account, mark)
+                    marks.advance(account)
+            except (LedgerBehind, DamagedMark) as refusal:
+                self.stopped[name] = refusal
+                self.unmarked.add(name)
         self.at = now()
         self._entries: list[Entry] = []
 
@@ -80,25 +131,42 @@ class Ledger:
             transaction = Transaction(session, datasets, self.marks)
             yield transaction
             transaction.save()
-        for account in transaction.accounts.values():
-            self.marks.advance(account)
+        for name, account in transaction.accounts.items():
+            if name not in transaction.unmarked:
+                self.marks.advance(account)
 
     def advance_marks(self, datasets: Collection[str]) -> None:
         """Before a replay: the server that committed the answer may have died before marking it."""
         with self.database.reading() as session:
-            accounts = read_accounts(session, datasets)
-        for account in accounts.values():
-            self.marks.advance(account)
+            for account in read_accounts(session, datasets).values():
+                with suppress(LedgerBehind):
+                    _require_recent(session, account, self.marks.read(account.dataset))
+                    self.marks.advance(account)
+
+    def stoppage(self, dataset: str) -> Refusal | None:
+        """Why the dataset must not spend until it is reconciled, if it must not."""
+        try:
+            # With no lock, a commit may come between any two reads, so each check has its own.
+            before = self.marks.read(dataset)
+            with self.database.reading() as session:
+                account = read_accounts(session, [dataset])[dataset]
+                if before.is_ahead_of(account):
+                    return _behind(dataset)
+                if before.sequence < account.sequence:
+                    _require_recent(session, account, self.marks.read(dataset))
+        except (LedgerBehind, DamagedMark) as refusal:
+            return refusal
+        return None
 
     def is_behind(self, dataset: str) -> bool:
-        mark = self.marks.read(dataset)
-        with self.database.reading() as session:
-            return mark.is_ahead_of(read_accounts(session, [dataset])[dataset])
+        return self.stoppage(dataset) is not None
 
     @contextmanager
     def balance(self, dataset: str) -> Iterator[Account]:
-        """An account to read. It counts any spend that a restored ledger has forgotten."""
-        mark = self.marks.read(dataset)  # first, or a commit in between would put it ahead
+        """An account to read. It counts any spend that its mark shows to have been forgotten."""
+        mark = HighWaterMark()
+        with suppress(DamagedMark):  # which stops spending, and not reading
+            mark = self.marks.read(dataset)  # first, or a commit in between would put it ahead
         with self.database.reading() as session:
             account = read_accounts(session, [dataset])[dataset]
             account.debit(mark.owed_by(account), None, "")

@@ -1,9 +1,6 @@
 """Reading, checking and reconciling a journal."""
 
-from contextlib import suppress
 from dataclasses import dataclass
-
-import numpy as np
 
 from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.accounting.budget import Budget
@@ -11,13 +8,13 @@ from accountant_server.ledger import journal
 from accountant_server.ledger.accounts import SERVICE
 from accountant_server.ledger.callers import Caller
 from accountant_server.ledger.cell_spend import cost_to_text, highest
-from accountant_server.ledger.journal import Entry, Event
+from accountant_server.ledger.journal import Event
 from accountant_server.ledger.transaction import Ledger
-from accountant_server.ledger.usage import summarise
 from accountant_server.ledger.verify import verify
 from accountant_server.service.catalog import CatalogCache
 from accountant_server.service.dataset import Dataset
 from accountant_server.service.datasets import require_remembered_promise
+from accountant_server.service.reading import entry_message
 from accountant_server.service.refusals import RefusalLog
 from accountant_server.service.text import checked_reason, checked_text
 from accountant_server.service.training import Pricer
@@ -26,27 +23,6 @@ from privacy_accountant.v1 import admin_pb2 as pb
 MAX_PAGE = 10_000
 _DEFAULT_PAGE = 100
 _PAGE_BYTES = 32 << 20  # a page of long entries ends early, well within the limit on a message
-_CURVE = [0.0, *np.geomspace(1e-4, 0.01, 9)[:-1].tolist(), *np.linspace(0.01, 1, 100).tolist()]
-
-
-def _to_message(entry: Entry, budget: Budget | None) -> pb.JournalEntry:
-    message = pb.JournalEntry(
-        sequence=entry.sequence,
-        kind=entry.kind,
-        caller=entry.caller,
-        request_id=entry.request_id,
-        summary=entry.summary,
-        reason=entry.reason,
-        detail=entry.detail,
-        entry_hash=entry.hash,
-        loss=entry.loss,
-        delta=entry.delta,
-    )
-    if budget:
-        with suppress(ValueError):  # an auditor must be able to see an entry that was tampered with
-            message.share = budget.share_of(entry.cost)
-    message.at.FromMicroseconds(entry.at)
-    return message
 
 
 @dataclass(frozen=True)
@@ -89,7 +65,7 @@ class Audit:
             if len(page.entries) == size or room < 0:
                 page.next_after = page.entries[-1].sequence
                 break
-            page.entries.append(message := _to_message(entry, budget))
+            page.entries.append(message := entry_message(entry, budget))
             room -= message.ByteSize()
         return page
 
@@ -99,6 +75,8 @@ class Audit:
         entries, problems = verify(
             self.ledger, request.dataset, self.pricer.reprice, receipt if any(receipt) else None
         )
+        if not problems and (stoppage := self.ledger.stoppage(request.dataset)):
+            problems = [str(stoppage)]
         return pb.VerifyJournalResponse(entries=entries, problems=problems)
 
     def reconcile(self, by: Caller, request: pb.ReconcileRequest) -> pb.ReconcileResponse:
@@ -106,38 +84,19 @@ class Audit:
         name, budget = request.dataset, self._budget(by, request.dataset)
         with self.ledger.transaction([name]) as transaction:
             account, mark = transaction.accounts[name], transaction.marks[name]
-            if not mark.is_ahead_of(account):
+            if name not in transaction.stopped:
                 return pb.ReconcileResponse()
             require_remembered_promise(transaction, name)
             owed, lost = mark.owed_by(account), max(mark.sequence - account.sequence, 0)
             total = highest([account.total, mark.total])
             account.sequence += lost  # so that no receipt's number is given out twice
             summary = f"charged what {lost:,} lost entries had spent"
+            if name in transaction.unmarked:
+                summary = "took the ledger as whole, in place of a missing, older or damaged mark"
             event = Event("reconcile", by.name, summary, checked_reason(request.reason))
             transaction.post(name, event, {"total": cost_to_text(total)}, owed)
             account.total = total
+        if name in transaction.unmarked:
+            self.ledger.marks.replace(account)
         share = budget.share_of(owed) if budget else 0
         return pb.ReconcileResponse(entries_lost=lost, share_charged=share)
-
-    def usage(self, by: Caller, request: pb.GetUsageRequest) -> pb.GetUsageResponse:
-        budget = self._dataset(by, request.dataset).budget
-        with self.ledger.database.reading() as session:
-            usage = summarise(session, request.dataset)
-        response = pb.GetUsageResponse(
-            costliest=[_to_message(entry, budget) for entry in usage.costliest],
-            refusals=[_to_message(entry, budget) for entry in usage.refusals],
-            false_positive_rates=_CURVE,
-            true_positive_rates=map(budget.true_positive_rate, _CURVE),
-        )
-        for at, loss in usage.spend:
-            response.spend.add(fraction_spent=loss / budget.limit.loss).at.FromMicroseconds(at)
-        for caller in usage.callers:
-            response.callers.add(
-                caller=caller.caller,
-                approved=caller.approved,
-                reused=caller.reused,
-                refused=int(caller.refused),
-                share=caller.loss / budget.limit.loss,
-                share_saved=caller.loss_saved / budget.limit.loss,
-            )
-        return response

@@ -1,119 +1,106 @@
-"""The path that every request takes. Each step handles a list, so a batch shares its overheads."""
+"""The two paths that spend a budget. Each stage takes a frozen value and returns the next."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
 
-from accountant_server.errors import BudgetExhausted, Unavailable
-from accountant_server.kernel.noise.sampler import Sampler
-from accountant_server.ledger.accounts import read_accounts
-from accountant_server.ledger.commit import Committer
-from accountant_server.ledger.limits import check_limits, fits
-from accountant_server.ledger.outcomes import Outcome, find_outcomes
-from accountant_server.ledger.transaction import Ledger
+from accountant_server.errors import Unavailable
+from accountant_server.ledger.commit import Stale
 from accountant_server.service.catalog import CatalogCache
-from accountant_server.service.refusals import RefusalLog
+from accountant_server.service.producer_stages import Ending, ProducerRequest, ProducerStages
+from accountant_server.service.query_stages import QueryStages
+from accountant_server.service.questions import Question
 from accountant_server.service.request import Request
+from accountant_server.service.stages import SharedStages
 
-_ROUNDS = 5
+MAY_PRODUCE = frozenset({"admin", "producer"})
+MAY_QUERY = MAY_PRODUCE | {"analyst"}
+_ROUNDS = 8  # a request whose debit finds its plan out of date starts again
 
-
-def _open(requests: Sequence[Request]) -> list[Request]:
-    return [request for request in requests if request.result is None]
-
-
-def _each(requests: Sequence[Request], step: Callable[[Request], None]) -> None:
-    """A step that raises ends its own request, and no other."""
-    for request in requests:
-        if request.result is None:
-            try:
-                step(request)
-            except Exception as error:
-                request.result = error
+Before = TypeVar("Before")
+After = TypeVar("After")
 
 
 @dataclass(frozen=True)
 class RequestPath:
-    ledger: Ledger
     catalog: CatalogCache
-    committer: Committer
-    refusals: RefusalLog
-    sampler: Sampler
-    digest_key: bytes
+    shared: SharedStages
+    queries: QueryStages
+    producers: ProducerStages
 
-    def answer(self, requests: Sequence[Request]) -> None:
-        """Gives each request its result. One whose commit found it out of date starts again."""
+    def _ask(self, request: Request, question: Question[Any]) -> bytes:
+        shared, stages = self.shared, self.queries
+        call = shared.authenticate(self.catalog.current(), MAY_QUERY, request)
+        with stages.only_attempt(call):
+            [earlier] = shared.look_up([call])
+            if earlier and earlier.state not in ("pending", "reused"):
+                return shared.replay(call, earlier)
+            planned = stages.plan(call, earlier, question)
+            priced = stages.price(planned)
+            if not request.is_recorded:
+                return stages.answer_unrecorded(priced)
+            if not priced.question.reads_rows:
+                return stages.answer_from_store(priced)
+            with stages.open(priced) as reader:
+                paid = stages.debit(priced)
+                attempt = stages.measure(paid, reader)  # the only stage that reads rows
+                held = stages.hold(paid, attempt)
+                return stages.store(paid, held)
+
+    def _produce(self, requests: Sequence[ProducerRequest | Ending]) -> list[Ending]:
+        """A producer brings its own values, so one commit both pays and stores."""
+        stages = self.producers
+        calls = _each(partial(stages.authenticate, self.catalog.current(), MAY_PRODUCE), requests)
+        new = _together(stages.replay, calls)
+        priced = _each(stages.price, new)
+        noisy = _together(stages.add_noise, priced)
+        finished = _each(stages.finish, noisy)
+        return _together(stages.commit, finished)
+
+    def ask(self, request: Request, question: Question[Any]) -> bytes:
+        """Answers a request that reads rows, in the request's own encoding."""
         for _ in range(_ROUNDS):
-            self._walk(requests)
-            if not (requests := _open(requests)):
-                return
-        for request in requests:
-            request.result = Unavailable("The dataset kept changing. Send the request again.")
+            with suppress(Stale):
+                return self._ask(request, question)
+        raise _kept_changing()
 
-    def _walk(self, requests: Sequence[Request]) -> None:
-        catalog = self.catalog.current()
-        _each(requests, lambda request: request.authenticate(catalog, self.digest_key))
-        self._replay([request for request in _open(requests) if request.commits])
-        # From public inputs only:
-        _each(requests, lambda request: request.plan(catalog))
-        _each(requests, Request.bill)
-        self._check(_open(requests))
-        fitting = [request for request in _open(requests) if request.fits]
-        # From raw data:
-        _each([r for r in fitting if not r.dry_run], lambda request: request.measure())
-        self._add_noise(_open(fitting))
-        # From noisy values only. They are seen only as the commit stores them.
-        _each(fitting, lambda request: request.finish())
-        _each([request for request in fitting if request.reads_rows], Request.require_deliverable)
-        _each([request for request in fitting if not request.commits], self._preview)
-        self._commit(_open(requests))
+    def produce(
+        self, requests: Sequence[ProducerRequest | Ending], rounds: int = _ROUNDS
+    ) -> list[Ending]:
+        """Decides releases and charges in order, and gives each its answer or its refusal."""
+        if not rounds:
+            return [_kept_changing() for _ in requests]
+        endings = self._produce(requests)
+        if stale := [index for index, each in enumerate(endings) if isinstance(each, Stale)]:
+            again = self.produce([requests[index] for index in stale], rounds - 1)
+            for index, ending in zip(stale, again, strict=True):
+                endings[index] = ending
+        return endings
 
-    def _replay(self, requests: list[Request]) -> None:
-        keys = [(request.caller.name, request.message.request_id) for request in requests]
-        with self.ledger.database.reading() as session:
-            known = find_outcomes(session, keys)
-        for request, key in zip(requests, keys, strict=True):
-            request.replay(known.get(key))
-        if known:
-            digests = {outcome.digest for outcome in known.values()}
-            replayed = [request for request in requests if request.digest in digests]
-            self.ledger.advance_marks({name for r in replayed for name in r.dataset_names()})
 
-    def _check(self, requests: list[Request]) -> None:
-        """What does not fit now is not measured. The commit has the last word either way."""
-        readers = [request for request in requests if request.reads_rows and request.commits]
-        if not readers:
-            return
-        marks = {d.dataset: self.ledger.marks.read(d.dataset) for r in readers for d in r.debits}
-        with self.ledger.database.reading() as session:
-            accounts = read_accounts(session, marks)
-            for request in readers:
-                request.fits = not any(
-                    marks[debit.dataset].is_ahead_of(account := accounts[debit.dataset])
-                    or not fits(account, debit, request.caller.name)
-                    for debit in request.debits
-                )
+def _kept_changing() -> Unavailable:
+    return Unavailable("The dataset kept changing. Send the request again with the same id.")
 
-    def _add_noise(self, requests: list[Request]) -> None:
-        if draws := {request: request.draw for request in requests if request.draw}:
-            noisy = self.sampler.add_noise_to_each(list(draws.values()))
-            for request, values in zip(draws, noisy, strict=True):
-                request.noisy = values
 
-    def _preview(self, request: Request) -> None:
-        spent = []
-        for debit in request.debits:
-            with self.ledger.balance(debit.dataset) as account:
-                check_limits(account, debit, request.event)
-                spent.append(account.spent(debit.cells).plus(debit.cost))
-        request.end_uncharged(spent)
+def _each(
+    stage: Callable[[Before], After | Ending], items: Sequence[Before | Ending]
+) -> list[After | Ending]:
+    """A stage that raises ends its own request, and no other."""
+    results: list[After | Ending] = []
+    for item in items:
+        try:
+            results.append(item if isinstance(item, (bytes, Exception)) else stage(item))
+        except Exception as error:
+            results.append(error)
+    return results
 
-    def _commit(self, requests: list[Request]) -> None:
-        claims = [request.claim() for request in requests]
-        self.committer.commit(claims)
-        for request, claim in zip(requests, claims, strict=True):
-            if isinstance(claim.result, Outcome):
-                request.end_with(claim.result)
-            else:
-                request.result = claim.result
-            if isinstance(claim.result, BudgetExhausted):
-                self.refusals.note(claim.event, claim.result)
+
+def _together(
+    stage: Callable[[list[Before]], Sequence[After | Ending]], items: Sequence[Before | Ending]
+) -> list[After | Ending]:
+    """One call for all the requests that have not ended, so that they share its overheads."""
+    going_on = [item for item in items if not isinstance(item, (bytes, Exception))]
+    results = iter(stage(going_on) if going_on else ())
+    return [item if isinstance(item, (bytes, Exception)) else next(results) for item in items]

@@ -1,68 +1,42 @@
 """Release and Charge: requests from producers, who hold the raw data and state its sensitivity."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from accountant_server.errors import InvalidRequest
-from accountant_server.kernel.accounting import mechanisms
-from accountant_server.kernel.accounting.budget import Budget
 from accountant_server.kernel.accounting.mechanisms import Mechanism, NoiseKind
 from accountant_server.kernel.accounting.pricing import Ask, Part, Quote, quote, quote_external
 from accountant_server.kernel.noise.clipping import clipped_sum
-from accountant_server.kernel.noise.sampler import Noise
+from accountant_server.kernel.noise.sampler import Floats, Noise
 from accountant_server.kernel.schema import MAX_BOUND, Schema
+from accountant_server.ledger.callers import Caller
 from accountant_server.ledger.cell_spend import Cells
 from accountant_server.service.catalog import Catalog
 from accountant_server.service.dataset import Dataset
-from accountant_server.service.request import NOISE_KINDS, Price, Request, noise_kind_of, optional
-from privacy_accountant.v1 import accountant_pb2 as pb
-from privacy_accountant.values import from_value
+from accountant_server.service.request import Price
+from accountant_server.service.training import Pricer
 
 MAX_VALUES = 4_000_000
 MAX_DATASETS = 100
 
-
-def _named_cells(schema: Schema, selectors: Sequence[pb.CellSelector]) -> Cells:
-    if not selectors:
-        return None
-    columns = list(schema.partition)
-    named = np.zeros([len(keys) for keys in schema.cell_keys], bool)
-    for selector in selectors:
-        place: list[slice | int] = [slice(None)] * len(columns)
-        for column, value in selector.keys.items():
-            if column not in columns:
-                raise InvalidRequest(
-                    f'"{column[:100]}" is not a partition column of "{schema.name}", which has'
-                    f" {', '.join(columns) or 'none'}."
-                )
-            try:
-                place[columns.index(column)] = schema.partition[column].cell_of(from_value(value))
-            except ValueError:
-                raise InvalidRequest(
-                    f'No cell of "{schema.name}" has that value of "{column}". Give a declared'
-                    " value or, for a period, its first day."
-                ) from None
-        named[tuple(place)] = True
-    return None if named.all() else int.from_bytes(np.packbits(named, bitorder="little"), "little")
+CellSelector = Mapping[str, object]  # a column that it leaves out may have any value
 
 
-class _ProducerRequest(Request):
-    message: pb.ReleaseRequest | pb.ChargeRequest
-    datasets: list[Dataset]
-    cells: Cells
+class Scope(NamedTuple):
+    """Whom a release or a charge is about."""
 
-    def dataset_names(self) -> list[str]:
-        return [self.message.dataset, *self.message.other_datasets]
+    unit: Sequence[str]
+    cells: Sequence[CellSelector]  # of the first dataset
 
-    def plan(self, catalog: Catalog) -> None:
-        names = self.dataset_names()
+    def datasets(self, catalog: Catalog, caller: Caller, names: Sequence[str]) -> list[Dataset]:
         if len(names) > MAX_DATASETS or len(set(names)) < len(names):
             raise InvalidRequest(f"Name each dataset once, and at most {MAX_DATASETS} in all.")
-        self.datasets = [catalog.dataset(self.caller, name) for name in names]
-        stated = sorted(self.message.unit)
-        for dataset in self.datasets:
+        datasets = [catalog.dataset(caller, name) for name in names]
+        stated = sorted(self.unit)
+        for dataset in datasets:
             # A sensitivity for one row says nothing about a patient with ten.
             if sorted(unit := dataset.schema.unit) != stated:
                 raise InvalidRequest(
@@ -71,11 +45,59 @@ class _ProducerRequest(Request):
                     " Confirm that by "
                     + (f"passing unit={list(unit)}." if unit else "leaving unit out.")
                 )
-        self.cells = _named_cells(self.datasets[0].schema, self.message.cells)
+            has_cells = self.cells and (dataset is datasets[0] or {} in self.cells)
+            if not has_cells and _has_periods(dataset):
+                raise InvalidRequest(
+                    f'"{dataset.name}" has a budget for each period, and this would spend from all'
+                    " of them, the future ones too. Name it first and give the cells that the"
+                    ' values depend on, or say all with cells="all" (one selector with no keys).'
+                    " Nothing was charged."
+                )
+        return datasets
 
-    def _prices(self, first: Quote, on: Callable[[Budget], Quote]) -> list[Price]:
-        others = [Price(dataset, on(dataset.budget), None) for dataset in self.datasets[1:]]
-        return [Price(self.datasets[0], first, self.cells), *others]
+
+@lru_cache(maxsize=256)
+def _has_periods(dataset: Dataset) -> bool:
+    return dataset.schema.has_periods
+
+
+def _named_cells(schema: Schema, selectors: Sequence[CellSelector]) -> Cells:
+    if not selectors:
+        return None
+    columns, places = schema.partition, set()
+    for selector in selectors:
+        place: dict[str, int | None] = dict.fromkeys(columns)
+        for column, value in selector.items():
+            if column not in columns:
+                raise InvalidRequest(
+                    f'"{column[:100]}" is not a partition column of "{schema.name}", which has'
+                    f" {', '.join(columns) or 'none'}."
+                )
+            try:
+                place[column] = columns[column].cell_of(value)
+            except ValueError:
+                raise InvalidRequest(
+                    f'No cell of "{schema.name}" has that value of "{column}". Give a declared'
+                    " value or, for a period, its first day."
+                ) from None
+        places.add(tuple(place.values()))
+    named = np.zeros([len(keys) for keys in schema.cell_keys], bool)
+    for distinct in places:
+        named[tuple(slice(None) if index is None else index for index in distinct)] = True
+    return None if named.all() else int.from_bytes(np.packbits(named, bitorder="little"), "little")
+
+
+class NoisyValues(NamedTuple):
+    values: Floats | None  # a dry run has none
+    noise: Noise
+    max_error: float
+
+
+class PricedProduct(NamedTuple):
+    summary: str  # for the journal, so never a true value
+    prices: Sequence[Price]
+    draw: tuple[Floats, Noise] | None  # true values that await their noise
+    finish: Callable[[Floats | None], NoisyValues | None]
 
 
 @lru_cache(maxsize=4096)
@@ -89,114 +111,72 @@ def _quote_release(
     return quoted, quoted.mechanism, noise, noise.half_width()
 
 
-class Release(_ProducerRequest):
-    kind = "release"
-    message: pb.ReleaseRequest
-
-    def summary(self) -> str:
-        if self.message.HasField("vectors"):
-            return f"a clipped sum of length {self.message.vectors.dimension:,}"
-        count = len(self.message.values)
-        return "1 value" if count == 1 else f"{count:,} values"
-
-    def plan(self, catalog: Catalog) -> None:
-        super().plan(catalog)
-        message = self.message
-        self.noise_kind = noise_kind_of(message.mechanism, self.datasets[0].budget)
-        if message.HasField("vectors"):
-            self._plan_vectors()
-            return
-        if not message.HasField("sensitivity"):
-            raise InvalidRequest("Give the sensitivity: how far one unit can move the values.")
-        self._sensitivity = message.sensitivity
-        _check_length(len(message.values), least=not self.dry_run)
-        if len(message.values) == 1:  # the usual case, which numpy is slow to start on
-            self._values, largest = np.array([value := message.values[0]]), abs(value)
-        else:
-            self._values = np.asarray(message.values, np.float64)
-            largest = np.abs(self._values).max(initial=0)
-        if not largest < MAX_BOUND:
-            raise InvalidRequest("Every value must be finite, and below 1e100 in size.")
-
-    def _plan_vectors(self) -> None:
-        message, vectors = self.message, self.message.vectors
-        if message.values or message.HasField("sensitivity") or self.noise_kind != "gaussian":
-            raise InvalidRequest(
-                "A clipped sum takes vectors alone, with no values or sensitivity, and Gaussian"
-                " noise, which needs a budget with some delta."
-            )
-        _check_length(vectors.dimension, least=1)
-        data = vectors.data
-        if len(data) % (8 * vectors.dimension):
-            raise InvalidRequest(f"The data is not whole vectors of {vectors.dimension:,} doubles.")
-        self._sensitivity = vectors.clip_norm
-        self._values = np.frombuffer(data, "<f8").reshape(-1, vectors.dimension)
-
-    def price(self) -> list[Price]:
-        message = self.message
-        delta = optional(message, "delta")
-        quoted, mechanism, self._noise, self._max_error = _quote_release(
-            self.datasets[0],
-            self.noise_kind,
-            self._sensitivity,
-            optional(message, "epsilon"),
-            delta,
-            optional(message, "share"),
-            optional(message, "sigma"),
-        )
-        return self._prices(quoted, lambda budget: quote_external(budget, mechanism, delta))
-
-    def measure(self) -> None:
-        clips = self._values.ndim == 2
-        exact = clipped_sum(self._values, self._sensitivity) if clips else self._values
-        self.draw = exact, self._noise
-
-    def finish(self) -> None:
-        self.response = pb.ReleaseResponse(
-            values=None if self.dry_run else self.noisy.tolist(),
-            sigma=self._noise.scale,
-            max_error=self._max_error,
-            mechanism=NOISE_KINDS[self.noise_kind],
-        )
-
-
-def _check_length(count: int, least: int) -> None:
+def check_length(count: int, least: int) -> None:
     if not least <= count <= MAX_VALUES:
         raise InvalidRequest(f"A release has from 1 to {MAX_VALUES:,} values, not {count:,}.")
 
 
-class Charge(_ProducerRequest):
-    kind = "charge"
-    message: pb.ChargeRequest
+class Release(NamedTuple):
+    scope: Scope
+    values: Floats  # in two dimensions: a vector for each unit, to be clipped and summed
+    sensitivity: float  # or the norm to clip to
+    noise: NoiseKind | None
+    epsilon: float | None
+    delta: float | None
+    share: float | None
+    sigma: float | None
 
-    def __init__(
-        self,
-        message: pb.ChargeRequest,
-        token_hash: str,
-        quote_on: Callable[[Budget, Mechanism, float | None], Quote],
-    ) -> None:
-        super().__init__(message, token_hash)
-        self._quote_on = quote_on
+    def price(self, datasets: Sequence[Dataset], _: Pricer, *, dry_run: bool) -> PricedProduct:
+        first, *others = datasets
+        cells = _named_cells(first.schema, self.scope.cells)
+        kind = self.noise or first.budget.default_noise
+        summary = self._checked_summary(kind)
+        quoted, mechanism, noise, max_error = _quote_release(
+            first, kind, self.sensitivity, self.epsilon, self.delta, self.share, self.sigma
+        )
+        prices = [Price(first, quoted, cells, kind)]
+        for other in others:
+            prices.append(
+                Price(other, quote_external(other.budget, mechanism, self.delta), None, kind)
+            )
+        draw = None if dry_run else (self._exact(), noise)
+        return PricedProduct(
+            summary, prices, draw, lambda noisy: NoisyValues(noisy, noise, max_error)
+        )
 
-    def summary(self) -> str:
-        return self._mechanism.kind.replace("_", " ")
+    def _checked_summary(self, kind: NoiseKind) -> str:
+        length = self.values.shape[-1]
+        if self.values.ndim == 2:
+            if kind != "gaussian":
+                raise InvalidRequest(
+                    "A clipped sum takes Gaussian noise, which needs a budget with some delta."
+                )
+            return f"a clipped sum of length {length:,}"
+        # One value is the usual case, which numpy is slow to start on.
+        largest = abs(self.values.item()) if length == 1 else np.abs(self.values).max(initial=0)
+        if not largest < MAX_BOUND:
+            raise InvalidRequest("Every value must be finite, and below 1e100 in size.")
+        return "1 value" if length == 1 else f"{length:,} values"
 
-    def plan(self, catalog: Catalog) -> None:
-        super().plan(catalog)
-        kind = self.message.WhichOneof("mechanism")
-        if kind is None:
-            raise InvalidRequest("Give the mechanism to charge.")
-        # The contract names kinds and parameters as the journal does.
-        stated = getattr(self.message, kind)
-        parameters = {name: getattr(stated, name) for name in stated.DESCRIPTOR.fields_by_name}
-        self._mechanism = mechanisms.from_record({"kind": kind, **parameters})
-        self.noise_kind = "laplace" if kind in ("laplace", "pure_epsilon") else "gaussian"
+    def _exact(self) -> Floats:
+        return clipped_sum(self.values, self.sensitivity) if self.values.ndim == 2 else self.values
 
-    def price(self) -> list[Price]:
-        def on(budget: Budget) -> Quote:
-            return self._quote_on(budget, self._mechanism, optional(self.message, "delta"))
 
-        return self._prices(on(self.datasets[0].budget), on)
+class Charge(NamedTuple):
+    scope: Scope
+    mechanism: Mechanism
+    delta: float | None
 
-    def finish(self) -> None:
-        self.response = pb.ChargeResponse()
+    def price(self, datasets: Sequence[Dataset], pricer: Pricer, *, dry_run: bool) -> PricedProduct:
+        mechanism, cells = self.mechanism, _named_cells(datasets[0].schema, self.scope.cells)
+        kind: NoiseKind = "laplace" if mechanism.kind in ("laplace", "pure_epsilon") else "gaussian"
+        prices = [
+            Price(
+                dataset,
+                pricer.quote(dataset.budget, mechanism, self.delta),
+                cells if dataset is datasets[0] else None,
+                kind,
+            )
+            for dataset in datasets
+        ]
+        return PricedProduct(mechanism.kind.replace("_", " "), prices, None, lambda _: None)

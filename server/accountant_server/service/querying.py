@@ -1,12 +1,14 @@
 """Query: SQL from a caller who is not trusted, measured on the dataset's own rows."""
 
-import logging
-from collections.abc import Sequence
-from contextlib import ExitStack
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
+from itertools import count
 from threading import Lock
+from typing import NamedTuple
 
-import numpy as np
 from cachetools import LRUCache, cached
 
 from accountant_server.answers.finish import (
@@ -16,40 +18,85 @@ from accountant_server.answers.finish import (
     multiplier_for_error,
     selection_threshold,
 )
-from accountant_server.engines.engine import Engine
-from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.accounting.amounts import FREE
 from accountant_server.kernel.accounting.mechanisms import NoiseKind
 from accountant_server.kernel.accounting.pricing import Ask, Part, Quote, quote
 from accountant_server.kernel.noise.sampler import Noise, Sampler
-from accountant_server.ledger.database import Database
-from accountant_server.ledger.outcomes import CachedMeasurement, find_held
-from accountant_server.service.catalog import Catalog
+from accountant_server.kernel.schema import ColumnType
+from accountant_server.ledger.callers import Caller
 from accountant_server.service.dataset import Dataset
-from accountant_server.service.reading import column_type
-from accountant_server.service.request import NOISE_KINDS, Price, Request, noise_kind_of, optional
-from accountant_server.service.reuse import Measured, Shelves, scales_seen, shelves_of
-from accountant_server.service.sources import Sources, sandbox_of, source_of
+from accountant_server.service.questions import (
+    FindStored,
+    Measure,
+    Measured,
+    PricedQuestion,
+    QueryTools,
+)
+from accountant_server.service.request import Price
+from accountant_server.service.reuse import Known, Shelves, scales_seen, shelves_of
+from accountant_server.service.sources import sandbox_of, source_of
 from accountant_server.service.text import abridged
 from accountant_server.sql.bounds import plan_bounds
+from accountant_server.sql.expression import Constant
 from accountant_server.sql.noisy import Noisy, add_noise
 from accountant_server.sql.plan import MAX_GROUPS, Plan
 from accountant_server.sql.planner import QueryOptions, plan_query
-from privacy_accountant.v1 import accountant_pb2 as pb
-from privacy_accountant.values import from_value
 
-log = logging.getLogger(__name__)
-
-MAX_QUESTION_BYTES = 256 * 1024  # SQL and parameters together
 _MAX_SUMMARY = 8000
 
 
+class Bounds(NamedTuple):
+    """In place of SQL: asks which bounds would hold nearly all of the data."""
+
+    table: str
+    column: str
+
+
+class Statement(NamedTuple):
+    """All of a query that its plan depends on."""
+
+    text: str | Bounds
+    parameters: tuple[tuple[str, Constant], ...] = ()
+    noise: NoiseKind | None = None
+    max_groups: int | None = None
+    max_rows_per_group: int | None = None
+    whole_counts: bool = False
+
+
+class Heading(NamedTuple):
+    name: str
+    type: ColumnType
+    is_key: bool
+    max_error: float | None
+
+
 @dataclass(frozen=True)
-class QueryTools:
-    database: Database
-    sources: Sources
-    sampler: Sampler
-    reuse_bytes: int
+class QueryAnswer:
+    headings: Sequence[Heading]
+    columns: Sequence[ResultColumn]  # a dry run has none
+    noise: NoiseKind
+    threshold: float | None
+    sandbox: bool
+
+
+@dataclass(frozen=True)
+class Query:
+    statement: Statement
+    epsilon: float | None = None
+    delta: float | None = None
+    share: float | None = None
+    max_error: float | None = None
+    fresh: bool = False
+    sandbox: bool = False
+
+    def plan(self, dataset: Dataset, caller: Caller, tools: QueryTools) -> "PlannedQuery":
+        prepared = _prepare(dataset, self.statement)
+        share, error = self.share, self.max_error
+        if self.epsilon is None and share is None and error is None:
+            share, error = caller.default_share, caller.default_max_error
+        multiplier = None if error is None else multiplier_for_error(prepared.plan, error)
+        ask = Ask(epsilon=self.epsilon, delta=self.delta, share=share, multiplier=multiplier)
+        return PlannedQuery(self, prepared, ask, tools)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,164 +109,114 @@ class _Prepared:
 
 
 # A plan holds its keys, so there is room for one of the largest or for 250 small ones.
-@cached(LRUCache(MAX_GROUPS, lambda prepared: max(prepared.plan.groups, 4000)), lock=Lock())
-def _prepare(dataset: Dataset, question: bytes) -> _Prepared:
-    asked = pb.QueryRequest.FromString(question)
-    try:
-        parameters = sorted((name, from_value(value)) for name, value in asked.parameters.items())
-    except ValueError:
-        raise InvalidRequest("A date or timestamp parameter is not in ISO 8601 form.") from None
+@cached(
+    LRUCache(MAX_GROUPS, lambda prepared: max(prepared.plan.groups, 4000)),
+    key=lambda dataset, statement: (dataset, repr(statement)),  # since 1 == 1.0 == True
+    lock=Lock(),
+)
+def _prepare(dataset: Dataset, statement: Statement) -> _Prepared:
+    text, parameters = statement.text, statement.parameters
     options = QueryOptions(
-        noise_kind_of(asked.mechanism, dataset.budget),
-        tuple(parameters),
-        optional(asked, "max_groups"),
-        optional(asked, "max_rows_per_group"),
-        asked.whole_counts,
+        statement.noise or dataset.budget.default_noise,
+        parameters,
+        statement.max_groups,
+        statement.max_rows_per_group,
+        statement.whole_counts,
     )
-    if asked.HasField("bounds"):
-        plan = plan_bounds(dataset.schema, asked.bounds.table, asked.bounds.column, options)
-        summary = f"suggest bounds for {asked.bounds.column or 'rows per unit'}"
+    if isinstance(text, Bounds):
+        plan = plan_bounds(dataset.schema, text.table, text.column, options)
+        summary = f"suggest bounds for {text.column or 'rows per unit'}"
     else:
-        plan = plan_query(dataset.schema, asked.sql, options)
-        summary = asked.sql + "".join(f"\n-- {name} = {value!r}" for name, value in parameters)
+        plan = plan_query(dataset.schema, text, options)
+        summary = text + "".join(f"\n-- {name} = {value!r}" for name, value in parameters)
     source_of(dataset.schema, plan.tables)  # refuses to mix sources, in a dry run too
     summary = abridged(summary, _MAX_SUMMARY).replace("\0", "\\0")
     shelves = shelves_of(dataset, plan, options.mechanism)
     return _Prepared(dataset, plan, options.mechanism, shelves, summary)
 
 
-def _quote(prepared: _Prepared, ask: Ask, held: Sequence[float | None]) -> Quote:
-    plan = prepared.plan
-    parts = tuple(
-        Part(measurement.sensitivity, measurement.weight, scale)
-        for measurement, scale in zip(plan.measurements, held, strict=True)
-    )
-    return quote(prepared.dataset.budget, prepared.kind, ask, parts, plan.selects_keys)
+@dataclass(frozen=True)
+class PlannedQuery:
+    query: Query
+    prepared: _Prepared
+    ask: Ask
+    tools: QueryTools
 
-
-class Query(Request):
-    kind = "query"
-    reads_rows = True
-    message: pb.QueryRequest
-
-    def __init__(self, message: pb.QueryRequest, token_hash: str, tools: QueryTools) -> None:
-        super().__init__(message, token_hash)
-        self.commits &= not message.sandbox
-        self._tools = tools
-
-    def dataset_names(self) -> list[str]:
-        return [self.message.dataset]
-
-    def summary(self) -> str:
-        return self._prepared.summary
-
-    def plan(self, catalog: Catalog) -> None:
-        message = self.message
-        dataset = catalog.dataset(self.caller, message.dataset)
-        question = pb.QueryRequest()
-        question.CopyFrom(message)
-        for field in ("request_id", "reason", "epsilon", "delta", "share", "max_error"):
-            question.ClearField(field)
-        if question.ByteSize() > MAX_QUESTION_BYTES:
-            raise InvalidRequest(
-                "The SQL is limited to 64 KiB, and to 256 KiB with its parameters."
-            )
-        self._prepared = _prepare(dataset, question.SerializeToString(deterministic=True))
-        self.noise_kind = self._prepared.kind
-
-    def price(self) -> list[Price]:
-        message, prepared = self.message, self._prepared
-        plan = prepared.plan
-        error = optional(message, "max_error")
-        ask = Ask(
-            epsilon=optional(message, "epsilon"),
-            delta=optional(message, "delta"),
-            share=optional(message, "share"),
-            multiplier=None if error is None else multiplier_for_error(plan, error),
+    def price(self, find: FindStored) -> PricedQuestion[QueryAnswer]:
+        query, prepared = self.query, self.prepared
+        dataset, plan, shelves = prepared.dataset, prepared.plan, prepared.shelves
+        reuses = bool(shelves) and not (query.fresh or query.sandbox)
+        held = find(shelves) if reuses else {}
+        known = Known.from_shelves(plan, shelves, held)
+        quoted = self._quote(known.scales)
+        alone = self._quote([None] * len(plan.measurements)) if held else quoted
+        charged = Quote(FREE, None) if query.sandbox else quoted
+        draws = any(quoted.noises)
+        threshold = selection_threshold(plan, quoted) if draws else known.threshold
+        return PricedQuestion(
+            Price(dataset, charged, plan.cells, prepared.kind, alone.cost.minus(quoted.cost)),
+            prepared.summary,
+            scales_seen(shelves, held, quoted) if reuses else {},
+            pin=hashlib.sha256(repr((list(shelves), quoted)).encode()).digest(),
+            # Keys are selected with noise drawn in the order of their rows, which may differ.
+            repeatable=bool(shelves) and not plan.selects_keys,
+            hold_seconds=0.0,
+            preview=partial(self._answer, quoted, (), threshold),
+            open=partial(self._open, quoted, known),
         )
-        reuses = bool(prepared.shelves) and not (message.fresh or message.sandbox)
-        held: dict[str, CachedMeasurement] = {}
-        if reuses:
-            with self._tools.database.reading() as session:
-                held = find_held(session, prepared.shelves)
-        self._measured = Measured.from_shelves(plan, prepared.shelves, held)
-        self._quote = _quote(prepared, ask, self._measured.scales)
-        self._failure: Exception | None = None
-        self.scales_seen = scales_seen(prepared.shelves, held, self._quote) if reuses else {}
-        if message.sandbox:
-            return [Price(prepared.dataset, Quote(FREE, None), plan.cells)]
-        alone = _quote(prepared, ask, [None] * len(plan.measurements)) if held else self._quote
-        return [
-            Price(prepared.dataset, self._quote, plan.cells, alone.cost.minus(self._quote.cost))
-        ]
 
-    def measure(self) -> None:
-        """Noise is added batch by batch, so that keys which do not pass are never all in memory."""
-        plan, quoted = self._prepared.plan, self._quote
-        self.kept = {}
+    def _quote(self, held: Sequence[float | None]) -> Quote:
+        prepared, plan = self.prepared, self.prepared.plan
+        parts = tuple(
+            Part(measurement.sensitivity, measurement.weight, scale)
+            for measurement, scale in zip(plan.measurements, held, strict=True)
+        )
+        return quote(prepared.dataset.budget, prepared.kind, self.ask, parts, plan.selects_keys)
+
+    @contextmanager
+    def _open(self, quoted: Quote, known: Known) -> Iterator[Measure[QueryAnswer]]:
+        dataset, plan = self.prepared.dataset, self.prepared.plan
         if not any(quoted.noises):
+            yield partial(self._measure, quoted, known, None)
             return
-        reading = ExitStack()
-        wanted = [noise is not None for noise in quoted.noises]
-        batches = reading.enter_context(self._engine().open(plan, wanted))  # free if it fails
-        try:
-            with reading:
-                drawn = add_noise(plan, batches, quoted, self._tools.sampler)
-            self._measured.absorb(drawn, quoted, selection_threshold(plan, quoted))
-        except Exception as error:
-            self._failure = error
+        sources = self.tools.sources
+        engine = sandbox_of(dataset) if self.query.sandbox else sources.engine(dataset, plan.tables)
+        with ExitStack() as reading:
+            wanted = [noise is not None for noise in quoted.noises]
+            batches = reading.enter_context(engine.open(plan, wanted))
 
-    def _engine(self) -> Engine:
-        dataset = self._prepared.dataset
-        if self.message.sandbox:
-            return sandbox_of(dataset)
-        return self._tools.sources.engine(dataset, self._prepared.plan.tables)
+            def read(sampler: Sampler) -> Noisy:
+                with reading:  # so that the engine hears of a failure, and is let go before a hold
+                    return add_noise(plan, batches, quoted, sampler)
 
-    def finish(self) -> None:
-        """Rows have been read, so from here on every ending is charged."""
-        try:
-            if self._failure:
-                raise self._failure
-            self.response = self._respond()
-            self.kept = self._measured.to_shelves(
-                self._prepared.shelves, self._quote, self._tools.reuse_bytes
-            )
-        except InvalidRequest as refusal:  # decided from noisy values, such as too many keys
-            charged = any(self._quote.noises) and not self.message.sandbox
-            self.response = InvalidRequest(f"{refusal}{' The query was charged.' * charged}")
-        except Exception as error:
-            # An engine's message can quote a row, so neither the caller nor the log gets it.
-            extra = {"request_id": self.message.request_id, "error": type(error).__name__}
-            log.error("measuring failed", extra=extra)
-            self.response = None
+            yield partial(self._measure, quoted, known, read)
 
-    def _respond(self) -> pb.QueryResponse:
-        plan, kind, measured = self._prepared.plan, self._prepared.kind, self._measured
-        noises = [Noise(kind, scale) for scale in self._quote.scales]
-        threshold = measured.threshold
-        if self.dry_run and any(self._quote.noises):
-            threshold = selection_threshold(plan, self._quote)
-        response = pb.QueryResponse(
-            mechanism=NOISE_KINDS[kind], sandbox=self.message.sandbox, threshold=threshold
-        )
-        for column, error in zip(plan.columns, known_errors(plan, noises), strict=True):
-            response.columns.add(
-                name=column.name,
-                type=column_type(column.type),
-                is_key=column.is_key,
-                max_error=error,
-            )
-        if not self.dry_run:
-            results = finish(plan, Noisy(tuple(measured.values), measured.keys), noises)
-            for answer, result in zip(response.columns, results, strict=True):
-                _fill(answer, result)
-        return response
+    def _measure(
+        self, quoted: Quote, known: Known, read: Callable[[Sampler], Noisy] | None, secret: bytes
+    ) -> Measured[QueryAnswer]:
+        plan = self.prepared.plan
+        if read:
+            drawn = read(type(self.tools.sampler)(_stream(secret)))
+            known.absorb(drawn, quoted, selection_threshold(plan, quoted))
+        columns = finish(plan, Noisy(tuple(known.values), known.keys), self._noises(quoted))
+        kept = known.to_shelves(self.prepared.shelves, quoted, self.tools.reuse_bytes)
+        return Measured(self._answer(quoted, columns, known.threshold), kept)
+
+    def _noises(self, quoted: Quote) -> list[Noise]:
+        return [Noise(self.prepared.kind, scale) for scale in quoted.scales]
+
+    def _answer(
+        self, quoted: Quote, columns: Sequence[ResultColumn], threshold: float | None
+    ) -> QueryAnswer:
+        plan = self.prepared.plan
+        errors = known_errors(plan, self._noises(quoted))
+        headings = [
+            Heading(column.name, column.type, column.is_key, error)
+            for column, error in zip(plan.columns, errors, strict=True)
+        ]
+        return QueryAnswer(headings, columns, self.prepared.kind, threshold, self.query.sandbox)
 
 
-def _fill(answer: pb.AnswerColumn, result: ResultColumn) -> None:
-    field = {"float": "floats", "text": "texts"}.get(result.type, "ints")
-    getattr(answer, field).extend(result.values.tolist())
-    answer.null_rows.extend(np.flatnonzero(result.nulls).tolist())
-    if result.low is not None and result.high is not None:
-        answer.low.extend(result.low.tolist())
-        answer.high.extend(result.high.tolist())
+def _stream(secret: bytes) -> Callable[[int], bytes]:
+    calls = count()
+    return lambda size: hashlib.shake_256(secret + next(calls).to_bytes(8)).digest(size)

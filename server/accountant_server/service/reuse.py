@@ -11,7 +11,7 @@ import orjson
 from accountant_server.kernel.accounting.mechanisms import NoiseKind
 from accountant_server.kernel.accounting.pricing import Quote, combine
 from accountant_server.kernel.noise.sampler import Floats
-from accountant_server.ledger.outcomes import CachedMeasurement
+from accountant_server.ledger.measurements import CachedMeasurement
 from accountant_server.service.dataset import Dataset
 from accountant_server.sql.noisy import Keys, Noisy
 from accountant_server.sql.plan import Plan
@@ -37,7 +37,7 @@ def shelves_of(dataset: Dataset, plan: Plan, kind: NoiseKind) -> Shelves:
 
 
 @dataclass
-class Measured:
+class Known:
     """What is known of each of a plan's measurements, or None."""
 
     values: list[Floats | None]
@@ -48,7 +48,7 @@ class Measured:
     @classmethod
     def from_shelves(
         cls, plan: Plan, shelves: Shelves, held: Mapping[str, CachedMeasurement]
-    ) -> "Measured":
+    ) -> "Known":
         measured = cls([None] * len(plan.measurements), [None] * len(plan.measurements))
         for key, (_, body) in held.items():
             header, _, numbers = body.partition(b"\n")

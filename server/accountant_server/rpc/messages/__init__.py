@@ -1,0 +1,1 @@
+"""Between the contract's messages and the plain values that the request path takes and gives."""
