@@ -55,6 +55,14 @@ def test_a_row_with_one_value_is_still_a_row(reader, last):
 
 def test_totals_above_a_remark_are_refused(reader):
     assert "Line 4" in reader.refusal(PEOPLE, PLAIN + "Total,77\n\nSource: our records\n")
+    assert "totals" in reader.refusal(PEOPLE, PLAIN + "Total,\n")
+    assert "totals" in reader.read(PEOPLE, PLAIN + "Total of both,77\n").notes[0]
+
+
+def test_a_table_of_remarks_is_not_a_footer(reader):
+    content = "name,age\n" + "this one came in late,\n" * 150 + "\n"
+    rows, notes = reader.read(PEOPLE, content)
+    assert (len(rows), notes) == (150, [])
 
 
 def test_footnotes_in_a_sheet_are_left_out(reader):
@@ -147,6 +155,8 @@ def test_each_column_may_have_its_own_decimal_mark(reader):
     columns = {"height": "float", "bmi": "float"}
     rows, _ = reader.read(columns, 'height,bmi\n"1,71",23.4\n"1,805",23.125\n')
     assert rows == [(1.71, 23.4), (1.805, 23.125)]
+    rows, (note,) = reader.read(columns | {"z": "float"}, "height|bmi|z\n1,7|2.5|1.020\n")
+    assert rows == [(1.7, 2.5, 1.02)] and 'column "z"' in note
     assert "--decimal" in reader.refusal(columns | {"z": "float"}, "height|bmi|z\n1,7|2.5|1,234\n")
 
 

@@ -14,7 +14,7 @@ import pyreadstat
 import pytest
 import xlwt
 
-from accountant_server.ingest.files import archives, statistics_files
+from accountant_server.ingest.files import archives, json_files, statistics_files
 from tests.ingest.test_typed_files import workbook
 
 COLUMNS = {"id": "int", "name": "text", "cost": "float", "day": "date"}
@@ -149,3 +149,17 @@ def test_a_reader_that_dies_or_is_absent_gives_a_refusal(reader, tmp_path, monke
     assert "reader stopped" in reader.refusal({"x": "int"}, "?", "f.sas7bdat")
     monkeypatch.setattr(statistics_files, "find_spec", lambda name: None)
     assert "privacy-accountant[stats]" in reader.refusal({"x": "int"}, "?", "f.sav")
+
+
+def test_a_transport_file_cut_between_its_records_is_refused(reader, tmp_path):
+    pyreadstat.write_xport(FRAME, file := tmp_path / "f.xpt", file_format_version=5)
+    content = file.read_bytes()
+    assert reader.read(COLUMNS, content, file.name).rows == ROWS
+    assert "inside a row" in reader.refusal(COLUMNS, content[:-240], file.name)
+    assert "several tables" in reader.refusal(COLUMNS, content + content[240:], file.name)
+
+
+def test_an_array_may_be_longer_than_the_limit_but_not_an_object(reader, monkeypatch):
+    monkeypatch.setattr(json_files, "MAX_LINE", 100)
+    assert reader.read(COLUMNS, json.dumps(RECORDS, default=str), "f.json").rows == ROWS
+    assert "up to 100" in reader.refusal({"x": "text"}, json.dumps([{"x": "a" * 500}]), "f.json")

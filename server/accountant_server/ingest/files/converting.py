@@ -83,16 +83,25 @@ class Converter:
 
     def doubts(self) -> list[ValueRefused]:
         """After the last batch: only the whole file tells if a number was ambiguous."""
-        marks = {numbers.mark for numbers in self._written_numbers.values()} - {""}
+        marks = self._decimal_marks()
         return [doubt for each in self._written_numbers.values() if (doubt := each.doubt(marks))]
 
     def finish(self) -> list[str]:
         """Call after the last batch. Gives the notes, or refuses."""
         for doubt in self.doubts():
             raise doubt
+        for name, numbers in self._written_numbers.items():
+            if numbers.ordinary_point and not numbers.mark and len(self._decimal_marks()) > 1:
+                self._notes[name] = (
+                    f"The file has both decimal marks. The points in column {quoted(name)} could"
+                    " stand for thousands, and were read as decimal points."
+                )
         marked = [f"{m.count:,} in {quoted(name)}" for name, m in self._marks.items() if m.count]
         summary = f"Values that `missing` names were read as NULL: {', '.join(marked)}."
         return [*self._notes.values(), *[summary] * bool(marked)]
+
+    def _decimal_marks(self) -> set[str]:
+        return {numbers.mark for numbers in self._written_numbers.values()} - {""}
 
     def _labelled(self, batch: Batch, name: str) -> Batch:
         """Puts value labels in place of codes, where the declaration asks for words."""

@@ -53,7 +53,7 @@ def read_delimited(
         run = stream.read(CHARACTERS_PER_RUN) + next_line(stream)
         batches: Iterable[Batch]
         regular = None if footer.is_open else layout.split_regular(run, lines_read)
-        if regular and not footer.may_start(layout.last_cells(run)):
+        if regular and not footer.takes(layout.last_cells(run)):
             batches, lines_read = [regular], regular.positions[-1]
         else:
             records, lines_read = layout.split_any(run, stream, lines_read, notes)

@@ -3,9 +3,8 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 from typing import Any, TextIO
-
-import ijson
 
 from accountant_server.errors import InvalidRequest
 from accountant_server.ingest.files.batches import (
@@ -28,6 +27,8 @@ from accountant_server.ingest.files.text_files import MAX_LINE, lines_of
 _DECODER = json.JSONDecoder(
     parse_int=Number, parse_float=Number, parse_constant=Number, object_pairs_hook=tuple
 )
+_ARRAY_START, _COMMA = re.compile(r"\s*\[\s*"), re.compile(r"\s*,\s*")
+_EMPTY_ARRAY, _ARRAY_END = re.compile(r"\s*\[\s*\]\s*"), re.compile(r"\s*\]\s*")
 _HALF = re.compile(r"[\ud800-\udfff]")  # JSON can spell these, but they are not text
 
 _Objects = Iterator[tuple[int, Sequence[tuple[str, Any]]]]
@@ -44,48 +45,36 @@ def read_json(stream: TextIO, wanted: Wanted) -> Iterator[Batch]:
     return in_batches(_rows(objects(stream), wanted, place.capitalize()), wanted, place)
 
 
-class _Encoded:
-    """Feeds ijson, which takes UTF-8 and would hold an object of any size in memory."""
-
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
-        self.object_size = 0
-        self.ended = False
-
-    def read(self, size: int) -> bytes:
-        if self.object_size > MAX_LINE:
-            raise InvalidRequest(f"An object is past the limit of {MAX_LINE:,} characters.")
-        self.object_size += size
-        text = self._stream.read(size)
-        self.ended = size > 0 and not text
-        return text.encode()
-
-
 def _array_items(stream: TextIO) -> _Objects:
-    source = _Encoded(stream)
-    number, depth, key = 1, 0, ""
-    pairs: list[tuple[str, Any]] = []
-    try:
-        for event, value in ijson.basic_parse(source):
-            if depth == 1 and event not in ("start_map", "end_array"):
-                raise InvalidRequest(f"Item {number} of the array is not an object.")
-            if depth == 2 and event == "map_key":
-                key = value
-            elif depth == 2 and event == "end_map":
-                yield number, pairs
-                number, pairs, source.object_size = number + 1, [], 0
-            elif depth == 2:
-                plain = Number(value) if event == "number" else value
-                pairs.append((key, [] if event.startswith("start") else plain))
-            depth += event.startswith("start") - event.startswith("end")
-    except UnicodeError:
-        raise
-    except (ijson.JSONError, ValueError, ArithmeticError) as error:
-        problem = str(error).partition("\n")[0]
-        advice = CUT_SHORT if source.ended else "Correct it."
-        raise InvalidRequest(
-            f"Object {number} is not valid JSON ({quoted(problem)}). {advice}"
-        ) from None
+    """Decodes one object at a time, from a window that always has room for the longest."""
+    window, at, ended = "", 0, False
+    for number in count(1):
+        if not ended and len(window) - at < MAX_LINE:
+            more = stream.read(2 * MAX_LINE)
+            window, at, ended = window[at:] + more, 0, len(more) < 2 * MAX_LINE
+        if ended and (_EMPTY_ARRAY if number == 1 else _ARRAY_END).fullmatch(window, at):
+            return
+        try:
+            gap = (_ARRAY_START if number == 1 else _COMMA).match(window, at)
+            if not gap:
+                raise ValueError("Expecting a comma, or the array's end")
+            pairs, at = _DECODER.raw_decode(window, gap.end())
+        except (ValueError, RecursionError) as error:
+            cut = ended and not window.rstrip().endswith("]")
+            advice = f"Write one array of objects, each of up to {MAX_LINE:,} characters."
+            raise InvalidRequest(
+                f"Object {number} is not valid JSON ({_problem(error)})."
+                f" {CUT_SHORT if cut else advice}"
+            ) from None
+        if not isinstance(pairs, tuple):
+            raise InvalidRequest(f"Item {number} of the array is not an object.")
+        yield number, pairs
+
+
+def _problem(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "nested too deeply"
+    return getattr(error, "msg", str(error))
 
 
 def _lines(stream: TextIO) -> _Objects:
@@ -96,7 +85,7 @@ def _lines(stream: TextIO) -> _Objects:
         try:
             pairs = _DECODER.decode(text)
         except (ValueError, RecursionError) as error:
-            problem = getattr(error, "msg", "nested too deeply")
+            problem = _problem(error)
             advice += "" if text.endswith("\n") else " The file may be truncated."
             raise InvalidRequest(f"Line {line} is not valid JSON ({problem}). {advice}") from None
         if not isinstance(pairs, tuple):

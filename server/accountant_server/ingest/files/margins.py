@@ -81,7 +81,8 @@ def _has_words_above_figures(rows: Sequence[Row]) -> bool:
 
 def _is_totals(cells: Sequence[str | None]) -> bool:
     label, *others = _filled(cells) or [""]
-    return bool(others and _TOTAL.fullmatch(label) and all(map(_FIGURE.fullmatch, others)))
+    figures = all(_FIGURE.fullmatch(cell) or cell in ("-", "NA") for cell in others)
+    return bool(len(cells) > 1 and _TOTAL.fullmatch(label) and figures)
 
 
 def _about(place: str, position: int, cells: Sequence[str | None], what: str) -> str:
@@ -97,14 +98,19 @@ class Footer:
         self._place, self._notes = place, notes
         self._held: list[Row] = []
         self._after_gap = False
-        self._too_long = False
+        self._too_long = False  # then rows that look like remarks are this table's data
+        self._last_label = ""
 
     @property
     def is_open(self) -> bool:
         return self._after_gap or bool(self._held)
 
-    def may_start(self, cells: Sequence[str | None]) -> bool:
-        return not self._too_long and (_is_totals(cells) or self._is_remark(cells))
+    def takes(self, cells: Sequence[str | None]) -> bool:
+        """Whether the latest row may belong to the footer."""
+        if _is_totals(cells) or (not self._too_long and self._is_remark(cells)):
+            return len(self._held) <= MAX_FOOTER_ROWS
+        self._last_label = next(iter(_filled(cells)), "")
+        return False
 
     def data_rows(self, row: Row) -> Iterator[Row]:
         """Takes the next row, and gives those that are now known to be data."""
@@ -113,11 +119,16 @@ class Footer:
             return
         self._held.append(row)
         self._too_long |= len(self._held) > MAX_FOOTER_ROWS
-        if not self.may_start(row[1]):
+        if not self.takes(row[1]):
             yield from self._held
             self._held, self._after_gap = [], False
 
     def finish(self) -> None:
+        if re.search(r"\b(sub)?totals?\b", self._last_label, re.IGNORECASE):
+            self._notes.append(
+                f"The last row of data starts {quoted(self._last_label)}, and was loaded."
+                " If it holds totals, remove it and load again."
+            )
         for position, cells in self._held:
             # "Total" may also be a laboratory test or a category, so only the steward can tell.
             if _is_totals(cells):

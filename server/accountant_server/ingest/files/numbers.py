@@ -35,7 +35,7 @@ class Numbers:
         self._given = decimal
         self.mark = decimal  # given, or shown by a number that has only one reading
         self._doubts: dict[str, ValueRefused] = {}  # by mark: raised unless it is the decimal
-        self._ordinary_point: ValueRefused | None = None  # raised only beside decimal commas
+        self.ordinary_point: ValueRefused | None = None  # raised only beside decimal commas
         self._currency = ""
 
     def cast_ints(self, texts: Texts) -> pa.Array | None:
@@ -99,8 +99,8 @@ class Numbers:
     def doubt(self, marks_in_file: set[str]) -> ValueRefused | None:
         """The first number with two readings that the rest of the file did not settle."""
         marks = {self.mark} if self.mark else marks_in_file
-        if self._ordinary_point and "," in marks:
-            return self._ordinary_point
+        if self.ordinary_point and marks == {","}:
+            return self.ordinary_point
         return next((doubt for mark, doubt in self._doubts.items() if marks != {mark}), None)
 
     def _without_currency(self, text: str) -> str:
@@ -149,7 +149,7 @@ class Numbers:
             f" {_thousands_advice(mark)}"
         )
         if mark == "." and not whole and not texts.batch.has_semicolons:
-            self._ordinary_point = self._ordinary_point or texts.refusal(text, problem)
+            self.ordinary_point = self.ordinary_point or texts.refusal(text, problem)
         elif mark not in self._doubts:
             self._doubts[mark] = texts.refusal(text, problem)
 

@@ -5,6 +5,7 @@ a string says what went wrong. ReadStat gives None for each package's own missin
 """
 
 import json
+import mmap
 import sys
 from collections.abc import Iterator
 from itertools import count
@@ -26,6 +27,16 @@ def _plain(value: Any, stored_type: str) -> Any:
     return float(str(np.float32(value))) if short else value
 
 
+def _check_transport(row_size: int) -> None:
+    """ReadStat would drop a partial last row, and read a second table as rows of the first."""
+    with mmap.mmap(sys.stdin.fileno(), 0, access=mmap.ACCESS_READ) as file:
+        start = file.find(b"HEADER RECORD*******OBS", 0) + 80
+        if file.find(b"HEADER RECORD*******MEMB", start) >= 0:
+            raise ValueError("it holds several tables; export one")
+        if file[len(file) - (len(file) - start) % row_size :].strip(b" \0"):
+            raise ValueError("it ends inside a row")
+
+
 def _lines(kind: str, encoding: str) -> Iterator[Any]:
     def read(**settings: Any) -> Any:
         sys.stdin.buffer.seek(0)
@@ -33,6 +44,8 @@ def _lines(kind: str, encoding: str) -> Iterator[Any]:
         return reader(sys.stdin.buffer, encoding=encoding or None, output_format="dict", **settings)
 
     _, about = read(metadataonly=True)
+    if kind == "xport":
+        _check_transport(sum(about.variable_storage_width.values()))
     names = about.column_names
     types = [about.readstat_variable_types[name] for name in names]
     labels = [
