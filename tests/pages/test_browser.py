@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from accountant_server.cli.main import app
-from accountant_server.pages.wording import figure
+from accountant_server.planning.figures import figure
 from accountant_server.planning.queries import plan_queries
 from tests.conftest import needs
 from tests.harness import budget_only

@@ -226,9 +226,14 @@ def test_warnings_suspensions_erasures_and_shared_tables(database_url, tmp_path)
             with days_ago(60 - number):
                 post(query, {"shared": number > 0}, loss_saved=tenth)
                 post(query._replace(kind="warning"), {"warnings": codes})
-        for kind, caller in [("suspend", "a"), ("suspend", "b"), ("lift", "a"), ("lift", "b")]:
-            post(Event(kind, "admin", kind), {"caller": caller})
-        post(Event("suspend", "admin", "suspended", "Overruns"), {"caller": "b"})
+        for caller in "ab":
+            admin.create_token(caller, role="analyst", datasets=["d"])
+        for caller in "aaabbb":
+            service.tokens.note_overrun(caller)
+        for caller in "ab":
+            assert run(server, "token", "lift", caller, "--reason", "Explained").exit_code == 0
+        for caller in "bbb":
+            service.tokens.note_overrun(caller)
         for number in range(22):
             post(Event("erase", "etl", "erased 1 unit", f"Letter {number}"), {})
         page, usage = report_of(admin, "d"), admin.usage("d")

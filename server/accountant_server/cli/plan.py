@@ -10,7 +10,8 @@ from accountant_server.cli.connection import with_connection_options
 from accountant_server.cli.options import AsJson
 from accountant_server.cli.output import say
 from accountant_server.kernel.accounting.limits import MOST_EPSILON
-from accountant_server.pages.wording import counted, figure, privacy_amounts
+from accountant_server.pages.wording import counted, privacy_amounts
+from accountant_server.planning.figures import figure
 
 if TYPE_CHECKING:
     from accountant_server.planning.methods import Recommendation

@@ -62,8 +62,7 @@ def spend_over_time(
         ahead = min(first.time_left, 2 * (now - start))  # the past keeps a third of the width
         end, spent = now + ahead, 1 - first.left
         reached = spent + first.left * (ahead / first.time_left)
-        name = "First to run out" if first.cell else "At this rate"
-        traces.append(_line(name, times(now, end), [spent, reached], color=_BLUE, dash="dot"))
+        traces.append(_line("Forecast", times(now, end), [spent, reached], color=_BLUE, dash="dot"))
     traces.append(_line("Limit", times(start, end), [1, 1], color=_RED, width=1.5))
     return {
         "data": traces,

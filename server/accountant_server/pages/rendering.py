@@ -11,6 +11,7 @@ from plotly.offline import get_plotlyjs
 
 from accountant_server import percentages
 from accountant_server.pages import wording
+from accountant_server.planning.figures import figure
 
 
 def _as_text(value: object) -> object:
@@ -34,7 +35,7 @@ _TEMPLATES.filters |= {
     "as_typed": _as_typed,
     "percent": percentages.percent,
     "percent_left": percentages.percent_left,
-    "figure": wording.figure,
+    "figure": figure,
     "at_most": wording.at_most,
     "counted": wording.counted,
     "commas": "{:,}".format,

@@ -28,11 +28,6 @@ def one_line(value: object) -> str:
     return text if text.isprintable() else escaped(text).replace("\n", r"\n").replace("\t", r"\t")
 
 
-def figure(value: float) -> str:
-    """An amount of noise. planner.js shows one in the same way."""
-    return f"{value:,.0f}" if 1000 <= value < 1e12 else f"{value:.4g}"
-
-
 def at_most(bound: float, digits: int = 3) -> str:
     """Rounds up, so that a stated bound still holds."""
     rounded = Context(digits, ROUND_CEILING).plus(Decimal(f"{bound:.12g}"))

@@ -14,7 +14,7 @@ from accountant_server.kernel.accounting import gaussian_curve, limits
 from accountant_server.kernel.accounting.amounts import as_typed
 from accountant_server.kernel.accounting.mechanisms import NOISE_KINDS, NoiseKind
 from accountant_server.kernel.noise.sampler import Noise
-from accountant_server.pages.wording import figure
+from accountant_server.planning.figures import figure
 from accountant_server.planning.methods import BASIC, METHODS, Method, Recommendation
 
 MOST_QUERIES = 10**9

@@ -8,7 +8,7 @@ function draw(id, figure) {
   const axis = { fixedrange: true, automargin: true, zeroline: false, gridcolor: "#e6eaf0" };
   const layout = {
     height: 270,
-    margin: { l: 8, r: 12, t: 8, b: 8 },
+    margin: { l: 8, r: 12, t: 30, b: 8 }, // the top holds the legend, also while printing
     font: { family: getComputedStyle(element).fontFamily, size: 12, color: "#3c4657" },
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", itemclick: false, itemdoubleclick: false },
     dragmode: false, // so that a finger on a chart scrolls the page

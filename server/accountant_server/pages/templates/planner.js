@@ -5,7 +5,7 @@ const NOISES = {
   laplace: { name: "Laplace", colour: "#d1661a", shade: "rgba(209,102,26,0.13)" },
 };
 const sliders = ["epsilons", "deltas", "queries"].map((id) => document.getElementById(id));
-// As wording.figure does for the command.
+// As planning/figures.py does for the command.
 const rounded = (value) =>
   value < 1e-4 || value >= 1e12
     ? Number(value.toPrecision(4)).toExponential()
