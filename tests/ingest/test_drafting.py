@@ -94,6 +94,11 @@ def test_the_last_row_counts_as_much_as_the_first(tmp_path, monkeypatch, early, 
     assert len(read_file(file, schema.tables["f"]).rows) == 301
 
 
+def test_a_long_remark_is_not_taken_for_names(tmp_path):
+    (file := tmp_path / "f.csv").write_text("a,b\n1,x\n2,y\nSource: Quimby, Q, Xavier, X, others\n")
+    assert types(completed(draft([file], FileOptions()))) == {"a": "int", "b": "text"}
+
+
 def test_a_draft_names_the_setting_that_would_give_a_better_type(tmp_path):
     (file := tmp_path / "f.csv").write_text("day\n01/02/2024\n")
     assert "--date-order" in draft([file], FileOptions())

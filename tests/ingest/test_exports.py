@@ -59,6 +59,12 @@ def test_totals_above_a_remark_are_refused(reader):
     assert "totals" in reader.read(PEOPLE, PLAIN + "Total of both,77\n").notes[0]
 
 
+def test_a_last_row_that_may_be_a_remark_is_noted(reader):
+    (note,) = reader.read(PEOPLE, "name,age,ward\nAda,36,a\nConfidential,,\n").notes
+    assert '"Confidential", and was loaded' in note
+    assert reader.read({"name": "text"}, "name\nAda\n* provisional\n").notes
+
+
 def test_a_table_of_remarks_is_not_a_footer(reader):
     content = "name,age\n" + "this one came in late,\n" * 150 + "\n"
     rows, notes = reader.read(PEOPLE, content)

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -81,7 +82,10 @@ def find_header(first_rows: Sequence[Row], wanted: Wanted) -> Header | None:
         ]
         return max(headers, key=lambda header: header.fit[0])
     # With no names to go by, a title is told from the header by being much narrower.
-    widest = max(_width(cells) for _, cells in rows)
+    # Only rows as long as some other count, since a remark may be split into any number of cells.
+    lengths = Counter(len(cells) for _, cells in rows)
+    regular = [row for row in rows if lengths[len(row[1])] > 1 and _width(row[1]) > 1]
+    widest = max(_width(cells) for _, cells in regular or rows)
     position, names = next(row for row in rows if 3 * _width(row[1]) > 2 * widest)
     alike = sum(len(cells) == len(names) > 1 for _, cells in rows)
     return Header(position, names, (alike, len(names)))

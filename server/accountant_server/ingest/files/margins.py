@@ -85,6 +85,11 @@ def _is_totals(cells: Sequence[str | None]) -> bool:
     return bool(len(cells) > 1 and _TOTAL.fullmatch(label) and figures)
 
 
+def _is_prose(text: str) -> bool:
+    """Words, as opposed to a key such as P17."""
+    return any(map(str.isalpha, text)) and (" " in text or not re.search(r"\d", text))
+
+
 def _about(place: str, position: int, cells: Sequence[str | None], what: str) -> str:
     return f"{place.capitalize()} {position}, which starts {quoted(_filled(cells)[0])}, {what}"
 
@@ -99,7 +104,7 @@ class Footer:
         self._held: list[Row] = []
         self._after_gap = False
         self._too_long = False  # then rows that look like remarks are this table's data
-        self._last_label = ""
+        self._last_data: Sequence[str | None] = ()
 
     @property
     def is_open(self) -> bool:
@@ -109,7 +114,7 @@ class Footer:
         """Whether the latest row may belong to the footer."""
         if _is_totals(cells) or (not self._too_long and self._is_remark(cells)):
             return len(self._held) <= MAX_FOOTER_ROWS
-        self._last_label = next(iter(_filled(cells)), "")
+        self._last_data = cells
         return False
 
     def data_rows(self, row: Row) -> Iterator[Row]:
@@ -124,10 +129,14 @@ class Footer:
             self._held, self._after_gap = [], False
 
     def finish(self) -> None:
-        if re.search(r"\b(sub)?totals?\b", self._last_label, re.IGNORECASE):
+        first, *others = _filled(self._last_data) or [""]
+        stands_alone = not others and (len(self._named) > 2 or _FOOTNOTE.match(first))
+        if re.search(r"\b(sub)?totals?\b", first, re.IGNORECASE) or (
+            stands_alone and _is_prose(first)
+        ):
             self._notes.append(
-                f"The last row of data starts {quoted(self._last_label)}, and was loaded."
-                " If it holds totals, remove it and load again."
+                f"The last row of data starts {quoted(first)}, and was loaded."
+                " If it holds totals or a remark, remove it and load again."
             )
         for position, cells in self._held:
             # "Total" may also be a laboratory test or a category, so only the steward can tell.
@@ -153,7 +162,7 @@ class Footer:
         if not others and _RULE.fullmatch(first):
             return True
         words = len(first.split())
-        is_prose = any(map(str.isalpha, first)) and (words > 1 or not re.search(r"\d", first))
+        is_prose = _is_prose(first)
         set_apart = self._after_gap or len(self._held) > 1
         if _FOOTNOTE.match(first):
             return is_prose and (set_apart or not any(map(_FIGURE.fullmatch, others)))
