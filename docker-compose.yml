@@ -19,8 +19,6 @@ x-replica: &replica
     # this line before you publish them more widely.
     ACCOUNTANT_ENCRYPTED_ELSEWHERE: "true"
     ACCOUNTANT_METRICS_ADDRESS: 0.0.0.0:9464
-    # Both replicas have the same port inside their containers, so they would pick the same core.
-    ACCOUNTANT_PIN_THREADS: "false"
     ACCOUNTANT_MEMORY: &memory ${ACCOUNTANT_MEMORY:-8GiB}
   mem_limit: *memory
   volumes: ["data:/var/lib/accountant"]

@@ -12,11 +12,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from accountant_server.errors import Unavailable as Overloaded
+from accountant_server.memory import MemoryShares
 from accountant_server.rpc import server as rpc_server
 from accountant_server.rpc.admission import Gate, open_gates
-from accountant_server.service import request as service_request
-from accountant_server.service.querying import Query
+from accountant_server.service.query_stages import QueryStages
 from accountant_server.service.training import Pricer
+from accountant_server.settings import Settings
 from privacy_accountant import InvalidRequest, MeasurementFailed, TrainingRun, Unavailable
 from tests.conftest import connect, in_process
 from tests.harness import budget_only
@@ -54,7 +55,7 @@ def test_a_flood_of_slow_queries_is_shed_and_holds_up_nobody_else(tmp_path, monk
         token = admin.create_token("greedy", role="producer", datasets=["d"])
         greedy = stack.enter_context(connect(server, token, retry_for=0))
         pool = stack.enter_context(ThreadPoolExecutor(21))
-        with Stall(monkeypatch, Query, "measure") as stall:
+        with Stall(monkeypatch, QueryStages, "measure") as stall:
             flood = [
                 pool.submit(greedy.query, "d", COUNT, share=0.01, fresh=True) for _ in range(20)
             ]
@@ -66,7 +67,7 @@ def test_a_flood_of_slow_queries_is_shed_and_holds_up_nobody_else(tmp_path, monk
                 stall.entered.acquire()
             assert not stall.entered.acquire(blocking=False)
             spend(greedy, "d", 0.5)
-            assert greedy.budget("d").fraction_remaining == 0.5
+            assert greedy.budget("d").fraction_remaining == pytest.approx(0.47)  # three have paid
             assert is_healthy(server)
         assert polite.result().rows
         assert sum(not each.exception() for each in flood) == 4
@@ -100,15 +101,25 @@ def test_pricing_a_training_run_holds_up_no_release(admin, name, monkeypatch):
     assert admin.verify(name).problems == []
 
 
-def test_an_answer_too_large_to_send_says_so_and_can_be_had_in_parts(
-    admin, name, tmp_path, monkeypatch
-):
-    load_visits(admin, name, tmp_path)
-    sql = "SELECT site, COUNT(*) AS n FROM visits GROUP BY site"
-    monkeypatch.setattr(service_request, "_MAX_ANSWER_BYTES", 100)
-    with pytest.raises(InvalidRequest, match=r"256 MiB\. The query was charged"):
-        admin.query(name, sql, share=0.25)
-    assert admin.query(name, f"{sql} LIMIT 1", share=0.25).receipt.reused
+WORDS = """
+name = "d"
+unit = "row"
+budget = {epsilon = 1e6, delta = 0.1}
+tables.t.columns = {word = {type = "text"}}
+"""
+
+
+def test_an_answer_too_large_to_send_says_so_and_can_be_had_in_parts(tmp_path, monkeypatch):
+    shares = Settings().shares._replace(answer_bytes=200_000)
+    monkeypatch.setattr(MemoryShares, "of", lambda *_: shares)
+    (tmp_path / "t.csv").write_text("word\n" + "".join(f"{n:x>250}\n" * 3 for n in range(1000)))
+    with in_process(tmp_path / "home") as server, connect(server) as admin:
+        admin.create_dataset(WORDS)
+        admin.load("d", tmp_path / "t.csv")
+        sql = "SELECT word, COUNT(*) AS n FROM t GROUP BY word"
+        with pytest.raises(InvalidRequest, match="was charged"):
+            admin.query("d", sql, share=0.25)
+        assert admin.query("d", f"{sql} LIMIT 1", share=0.25).receipt.reused
 
 
 HEAVY = """

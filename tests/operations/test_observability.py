@@ -9,9 +9,9 @@ import pytest
 
 from accountant_server import errors
 from accountant_server.kernel.noise.sampler import Sampler
+from accountant_server.rpc.messages import queries
 from accountant_server.service.core import Service
 from accountant_server.service.producing import Release as ServedRelease
-from accountant_server.service.querying import Query
 from accountant_server.service.tokens import MOST_OVERRUNS
 from accountant_server.settings import Settings
 from privacy_accountant import AccountantError, BudgetExhausted, Release
@@ -85,8 +85,8 @@ def test_the_text_of_an_unforeseen_error_goes_nowhere(admin, name, tmp_path, mon
         raise ValueError(f"could not convert {SECRET}")
 
     load_visits(admin, name, tmp_path)
-    monkeypatch.setattr(ServedRelease, "measure", fail)
-    monkeypatch.setattr(Query, "_respond", fail)
+    monkeypatch.setattr(ServedRelease, "_exact", fail)
+    monkeypatch.setattr(queries, "_fill", fail)
     told = refusal_of(spend, admin, name) + refusal_of(admin.query, name, COUNT, share=0.25)
     assert {record.error for record in caplog.records if record.levelname == "ERROR"} == {
         "ValueError"

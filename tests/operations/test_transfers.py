@@ -130,7 +130,8 @@ def test_unread_replies_stop_their_own_caller_alone_until_they_are_dropped(tmp_p
                 call.initial_metadata()  # which comes with the reply's first bytes
                 return call
 
-            answer = lazy.call(path_of("Release"), large).result()
+            lazy.call(path_of("Release"), large).result()
+            answer = lazy.call(path_of("Release"), large).result()  # as it is replayed
             first, second = leave_unread(), leave_unread()  # twice 0.8 MB each, of 4 MiB
             assert "waiting to be read" in lazy.call(path_of("Release"), large).details()
             assert other.call(path_of("Release"), large).code() == StatusCode.OK

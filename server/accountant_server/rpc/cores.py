@@ -6,16 +6,19 @@ affinity belongs to a thread, and a new thread or process inherits it.
 """
 
 import os
+import socket
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 
 class Cores:
     def __init__(self, port: int, *, pin: bool) -> None:
-        """The port picks the core, so that replicas on neighbouring ports get different ones."""
+        """Replicas on one machine should differ in their core, as they do in port or host name."""
+        replica = port + zlib.crc32(socket.gethostname().encode())
         can_pin = pin and hasattr(os, "sched_setaffinity")
         self._all = sorted(os.sched_getaffinity(0)) if can_pin else []
-        self._one = [self._all[port % len(self._all)]] if can_pin else []
+        self._one = [self._all[replica % len(self._all)]] if can_pin else []
 
     def spread(self) -> None:
         self._allow(self._all)

@@ -129,8 +129,9 @@ class Handler:
 
     def _answer(self, call: _Call, messages: Iterator[bytes]) -> Any:
         method, shared = self.method, self.shared
-        token_hash = shared.catalog.credential(bearer_token(call.context))
-        caller = self._authenticate(call, token_hash)
+        token = bearer_token(call.context)
+        token_hash = shared.catalog.credential(token)
+        caller = self._authenticate(call, token_hash, has_token=bool(token))
         if rate := shared.rates.get(method.lane):
             rate.admit(caller.name)
         shared.transfers.check_unread(caller.name)
@@ -148,12 +149,14 @@ class Handler:
         answer: Callable[..., Any] = method.answer
         return answer(who, request, call.context) if method.takes_context else answer(who, request)
 
-    def _authenticate(self, call: _Call, token_hash: str) -> Caller:
+    def _authenticate(self, call: _Call, token_hash: str, *, has_token: bool) -> Caller:
         """The path reads the catalog afresh, so here the last one seen is enough to let it in."""
         catalog, method = self.shared.catalog, self.method
         try:
             caller = catalog.last.authenticate(token_hash)
         except Refusal:
+            if not has_token:
+                raise
             # Anyone can make up tokens, and each costs a read of the ledger.
             call.enter(self.shared.gates["strangers"])
             caller = catalog.current().authenticate(token_hash)
