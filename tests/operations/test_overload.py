@@ -1,5 +1,6 @@
 """A real server with the least memory, while an analyst and a stranger take all that they can."""
 
+import fcntl
 import resource
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -11,9 +12,9 @@ from grpc import StatusCode
 from accountant_server.memory import MIB
 from accountant_server.settings import Settings
 from benchmarks.timing import peak_bytes
-from privacy_accountant import InvalidRequest, Unauthenticated, Unavailable
+from privacy_accountant import DeadlineExceeded, InvalidRequest, Unauthenticated, Unavailable
 from privacy_accountant.v1.accountant_pb2 import QueryRequest
-from tests.harness import ServerProcess
+from tests.harness import ServerProcess, budget_only
 from tests.operations.raw import HEALTH, REFLECTION, WATCH, path_of, raw
 from tests.operations.support import COUNT, VISITS, is_healthy, load_visits, spend, visits_file
 
@@ -114,7 +115,6 @@ def test_others_are_served_and_the_analyst_is_revoked_within_the_memory_setting(
         assert all(any(not call.done() for call in calls) for calls in held)
         with server.client(token) as revoked, pytest.raises(Unauthenticated):
             revoked.datasets()
-        print(f"peak {peak_bytes(server.process.pid):,}")
         assert peak_bytes(server.process.pid) < shares.total_bytes
 
 
@@ -139,3 +139,15 @@ def test_sigterm_ends_an_upload_at_once_and_loads_nothing(tmp_path):
         assert isinstance(load.exception(), Unavailable)
     with server, server.client() as admin:
         assert not admin.journal("d", kind="load").entries
+
+
+def test_sigterm_ends_the_process_even_if_a_call_is_stuck(tmp_path):
+    server = ServerProcess(tmp_path / "home", ACCOUNTANT_QUERY_SECONDS="0.1")
+    with server, server.client(retry_for=0) as admin:
+        admin.create_dataset(budget_only("d"))
+        with next((server.home / "marks").glob("*-d")).open() as mark:
+            fcntl.flock(mark, fcntl.LOCK_EX)  # as a disk that hangs would hold it
+            with pytest.raises(DeadlineExceeded):
+                spend(admin, "d", timeout=1)
+            assert server.stop() == 1
+    assert "still running" in server.log.read_text()
