@@ -8,7 +8,7 @@ import orjson
 from accountant_server.errors import NotFound, PermissionDenied, Unauthenticated, Unavailable
 from accountant_server.ledger.callers import Caller, Token, hash_token, read_callers, read_tokens
 from accountant_server.ledger.catalog import read_datasets
-from accountant_server.ledger.database import json_text
+from accountant_server.ledger.database import Session, json_text
 from accountant_server.ledger.sign_on import GroupGrant, Person, read_grants, read_people
 from accountant_server.ledger.state import read_version
 from accountant_server.ledger.tables import SECOND, now
@@ -130,10 +130,10 @@ class CatalogCache:
         """Costs one small read, unless an administrator has changed something on any replica."""
         last = self.last
         with self._database.reading() as session:
-            if read_version(session) == last.version:
+            if self._version(session) == last.version:
                 return last
         with self._database.snapshot() as session:
-            version = read_version(session)  # first, so that the marks are no older
+            version = self._version(session)  # first, so that the marks are no older
             ends = self._marks.token_ends()
             known = {dataset.record.revision: dataset for dataset in last.datasets.values()}
             self.last = fresh = Catalog(
@@ -148,3 +148,7 @@ class CatalogCache:
                 read_grants(session, ends),
             )
         return fresh
+
+    def _version(self, session: Session) -> str:
+        """The marks count too, so that a revocation holds even where its commit failed."""
+        return f"{read_version(session)} {self._marks.token_ends_version()}"

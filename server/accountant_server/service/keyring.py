@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from accountant_server.errors import Unavailable
 from accountant_server.ledger import callers as stored
 from accountant_server.ledger.accounts import SERVICE
 from accountant_server.ledger.callers import REVOKED, Caller, Token, hash_token
@@ -19,6 +20,7 @@ class Keyring:
         self.callers = stored.read_callers(self.session)
         self.ends = marks.token_ends()
         self.tokens = stored.read_tokens(self.session, self.ends)
+        self.has_ended_some = False
         self._marks = marks
 
     def own(self, name: str) -> list[Token]:
@@ -34,6 +36,7 @@ class Keyring:
     def end_for_good(self, *keys: str) -> None:
         """Before the commit: whatever happens next, a restore cannot bring these back."""
         self._marks.end_tokens(dict.fromkeys(keys, REVOKED))
+        self.has_ended_some = True
 
     def unmarked_ends(self) -> dict[str, int]:
         """Those of this transaction, and any that a crash left without their marks."""
@@ -73,9 +76,18 @@ class Keyring:
 
 @contextmanager
 def open_keyring(ledger: Ledger, *datasets: str, create: bool = False) -> Iterator[Keyring]:
-    with ledger.transaction({SERVICE, *datasets}, create=create) as transaction:
-        keyring = Keyring(transaction, ledger.marks)
-        yield keyring
-        ends = keyring.unmarked_ends()
+    keyring = None
+    try:
+        with ledger.transaction({SERVICE, *datasets}, create=create) as transaction:
+            keyring = Keyring(transaction, ledger.marks)
+            yield keyring
+            ends = keyring.unmarked_ends()
+    except Unavailable:
+        if keyring and keyring.has_ended_some:
+            raise Unavailable(
+                "The access has been taken away, but the ledger could not record that. Repeat the"
+                " command once the ledger takes writes."
+            ) from None
+        raise
     # After the commit, or a rotation that failed would end the only token that its caller has.
     ledger.marks.end_tokens(ends)
