@@ -31,7 +31,7 @@ def generate(root: Path) -> None:
         outputs = [f"--{plugin}_out={root / target}" for plugin in plugins]
         files = sorted(map(str, (ROOT / source).rglob("*.proto")))
         subprocess.run(
-            [*PROTOC, f"-I{ROOT / source}", *outputs, *files],
+            [*PROTOC, f"-I{ROOT / source}", f"-I{ROOT / 'proto'}", *outputs, *files],
             env=os.environ | {"PATH": path},
             check=True,
         )

@@ -11,55 +11,64 @@ from google.protobuf import symbol_database as _symbol_database
 _sym_db = _symbol_database.Default()
 
 
+from privacy_accountant.v1 import accountant_pb2 as privacy__accountant_dot_v1_dot_accountant__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\'accountant_server/flight/protocol.proto\x12\x18\x61\x63\x63ountant_server.flight\"\x07\n\x05\x45mpty\"-\n\x10\x46lightDescriptor\x12\x0c\n\x04type\x18\x01 \x01(\x05\x12\x0b\n\x03\x63md\x18\x02 \x01(\x0c\"\x18\n\x06Ticket\x12\x0e\n\x06ticket\x18\x01 \x01(\x0c\"B\n\x0e\x46lightEndpoint\x12\x30\n\x06ticket\x18\x01 \x01(\x0b\x32 .accountant_server.flight.Ticket\"\xdc\x01\n\nFlightInfo\x12\x0e\n\x06schema\x18\x01 \x01(\x0c\x12\x45\n\x11\x66light_descriptor\x18\x02 \x01(\x0b\x32*.accountant_server.flight.FlightDescriptor\x12:\n\x08\x65ndpoint\x18\x03 \x03(\x0b\x32(.accountant_server.flight.FlightEndpoint\x12\x15\n\rtotal_records\x18\x04 \x01(\x03\x12\x13\n\x0btotal_bytes\x18\x05 \x01(\x03\x12\x0f\n\x07ordered\x18\x06 \x01(\x08\"\x1e\n\x0cSchemaResult\x12\x0e\n\x06schema\x18\x01 \x01(\x0c\"|\n\nFlightData\x12\x45\n\x11\x66light_descriptor\x18\x01 \x01(\x0b\x32*.accountant_server.flight.FlightDescriptor\x12\x13\n\x0b\x64\x61ta_header\x18\x02 \x01(\x0c\x12\x12\n\tdata_body\x18\xe8\x07 \x01(\x0c\"!\n\tPutResult\x12\x14\n\x0c\x61pp_metadata\x18\x01 \x01(\x0c\"$\n\x06\x41\x63tion\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x0c\n\x04\x62ody\x18\x02 \x01(\x0c\"/\n\nActionType\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\"\x16\n\x06Result\x12\x0c\n\x04\x62ody\x18\x01 \x01(\x0c\"!\n\x11\x43ommandGetSqlInfo\x12\x0c\n\x04info\x18\x01 \x03(\r\">\n\x16\x43ommandGetXdbcTypeInfo\x12\x16\n\tdata_type\x18\x01 \x01(\x05H\x00\x88\x01\x01\x42\x0c\n\n_data_type\"{\n\x13\x43ommandGetDbSchemas\x12\x14\n\x07\x63\x61talog\x18\x01 \x01(\tH\x00\x88\x01\x01\x12%\n\x18\x64\x62_schema_filter_pattern\x18\x02 \x01(\tH\x01\x88\x01\x01\x42\n\n\x08_catalogB\x1b\n\x19_db_schema_filter_pattern\"\xeb\x01\n\x10\x43ommandGetTables\x12\x14\n\x07\x63\x61talog\x18\x01 \x01(\tH\x00\x88\x01\x01\x12%\n\x18\x64\x62_schema_filter_pattern\x18\x02 \x01(\tH\x01\x88\x01\x01\x12&\n\x19table_name_filter_pattern\x18\x03 \x01(\tH\x02\x88\x01\x01\x12\x13\n\x0btable_types\x18\x04 \x03(\t\x12\x16\n\x0einclude_schema\x18\x05 \x01(\x08\x42\n\n\x08_catalogB\x1b\n\x19_db_schema_filter_patternB\x1c\n\x1a_table_name_filter_pattern\"&\n\x15\x43ommandStatementQuery\x12\r\n\x05query\x18\x01 \x01(\t\"0\n\x14TicketStatementQuery\x12\x18\n\x10statement_handle\x18\x01 \x01(\x0c\"B\n\x1d\x43ommandPreparedStatementQuery\x12!\n\x19prepared_statement_handle\x18\x01 \x01(\x0c\"5\n$ActionCreatePreparedStatementRequest\x12\r\n\x05query\x18\x01 \x01(\t\"z\n#ActionCreatePreparedStatementResult\x12!\n\x19prepared_statement_handle\x18\x01 \x01(\x0c\x12\x16\n\x0e\x64\x61taset_schema\x18\x02 \x01(\x0c\x12\x18\n\x10parameter_schema\x18\x03 \x01(\x0c\"d\n\x1c\x44oPutPreparedStatementResult\x12&\n\x19prepared_statement_handle\x18\x01 \x01(\x0cH\x00\x88\x01\x01\x42\x1c\n\x1a_prepared_statement_handleb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\'accountant_server/flight/protocol.proto\x12\x15\x61rrow.flight.protocol\x1a&privacy_accountant/v1/accountant.proto\"\x07\n\x05\x45mpty\"-\n\x10\x46lightDescriptor\x12\x0c\n\x04type\x18\x01 \x01(\x05\x12\x0b\n\x03\x63md\x18\x02 \x01(\x0c\"\x18\n\x06Ticket\x12\x0e\n\x06ticket\x18\x01 \x01(\x0c\"?\n\x0e\x46lightEndpoint\x12-\n\x06ticket\x18\x01 \x01(\x0b\x32\x1d.arrow.flight.protocol.Ticket\"\xd6\x01\n\nFlightInfo\x12\x0e\n\x06schema\x18\x01 \x01(\x0c\x12\x42\n\x11\x66light_descriptor\x18\x02 \x01(\x0b\x32\'.arrow.flight.protocol.FlightDescriptor\x12\x37\n\x08\x65ndpoint\x18\x03 \x03(\x0b\x32%.arrow.flight.protocol.FlightEndpoint\x12\x15\n\rtotal_records\x18\x04 \x01(\x03\x12\x13\n\x0btotal_bytes\x18\x05 \x01(\x03\x12\x0f\n\x07ordered\x18\x06 \x01(\x08\"\x1e\n\x0cSchemaResult\x12\x0e\n\x06schema\x18\x01 \x01(\x0c\"y\n\nFlightData\x12\x42\n\x11\x66light_descriptor\x18\x01 \x01(\x0b\x32\'.arrow.flight.protocol.FlightDescriptor\x12\x13\n\x0b\x64\x61ta_header\x18\x02 \x01(\x0c\x12\x12\n\tdata_body\x18\xe8\x07 \x01(\x0c\"!\n\tPutResult\x12\x14\n\x0c\x61pp_metadata\x18\x01 \x01(\x0c\"$\n\x06\x41\x63tion\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x0c\n\x04\x62ody\x18\x02 \x01(\x0c\"/\n\nActionType\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\"\x16\n\x06Result\x12\x0c\n\x04\x62ody\x18\x01 \x01(\x0c\"!\n\x11\x43ommandGetSqlInfo\x12\x0c\n\x04info\x18\x01 \x03(\r\">\n\x16\x43ommandGetXdbcTypeInfo\x12\x16\n\tdata_type\x18\x01 \x01(\x05H\x00\x88\x01\x01\x42\x0c\n\n_data_type\"{\n\x13\x43ommandGetDbSchemas\x12\x14\n\x07\x63\x61talog\x18\x01 \x01(\tH\x00\x88\x01\x01\x12%\n\x18\x64\x62_schema_filter_pattern\x18\x02 \x01(\tH\x01\x88\x01\x01\x42\n\n\x08_catalogB\x1b\n\x19_db_schema_filter_pattern\"\xeb\x01\n\x10\x43ommandGetTables\x12\x14\n\x07\x63\x61talog\x18\x01 \x01(\tH\x00\x88\x01\x01\x12%\n\x18\x64\x62_schema_filter_pattern\x18\x02 \x01(\tH\x01\x88\x01\x01\x12&\n\x19table_name_filter_pattern\x18\x03 \x01(\tH\x02\x88\x01\x01\x12\x13\n\x0btable_types\x18\x04 \x03(\t\x12\x16\n\x0einclude_schema\x18\x05 \x01(\x08\x42\n\n\x08_catalogB\x1b\n\x19_db_schema_filter_patternB\x1c\n\x1a_table_name_filter_pattern\"&\n\x15\x43ommandStatementQuery\x12\r\n\x05query\x18\x01 \x01(\t\"0\n\x14TicketStatementQuery\x12\x18\n\x10statement_handle\x18\x01 \x01(\x0c\"B\n\x1d\x43ommandPreparedStatementQuery\x12!\n\x19prepared_statement_handle\x18\x01 \x01(\x0c\"5\n$ActionCreatePreparedStatementRequest\x12\r\n\x05query\x18\x01 \x01(\t\"z\n#ActionCreatePreparedStatementResult\x12!\n\x19prepared_statement_handle\x18\x01 \x01(\x0c\x12\x16\n\x0e\x64\x61taset_schema\x18\x02 \x01(\x0c\x12\x18\n\x10parameter_schema\x18\x03 \x01(\x0c\"d\n\x1c\x44oPutPreparedStatementResult\x12&\n\x19prepared_statement_handle\x18\x01 \x01(\x0cH\x00\x88\x01\x01\x42\x1c\n\x1a_prepared_statement_handle\"\xf0\x02\n\tExecution\x12\x0b\n\x03sql\x18\x01 \x01(\t\x12\x44\n\nparameters\x18\x02 \x03(\x0b\x32\x30.arrow.flight.protocol.Execution.ParametersEntry\x12\x0f\n\x07\x64\x61taset\x18\x03 \x01(\t\x12\x12\n\x05share\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x07\x65psilon\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12\x16\n\tmax_error\x18\x06 \x01(\x01H\x02\x88\x01\x01\x12\r\n\x05\x66resh\x18\x07 \x01(\x08\x12\x0e\n\x06reason\x18\x08 \x01(\t\x12\x15\n\rextra_columns\x18\t \x03(\t\x12\x12\n\nrequest_id\x18\n \x01(\t\x1aO\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12+\n\x05value\x18\x02 \x01(\x0b\x32\x1c.privacy_accountant.v1.Value:\x02\x38\x01\x42\x08\n\x06_shareB\n\n\x08_epsilonB\x0c\n\n_max_error2\xd1\x04\n\rFlightService\x12K\n\tHandshake\x12\x1c.arrow.flight.protocol.Empty\x1a\x1c.arrow.flight.protocol.Empty(\x01\x30\x01\x12[\n\rGetFlightInfo\x12\'.arrow.flight.protocol.FlightDescriptor\x1a!.arrow.flight.protocol.FlightInfo\x12Y\n\tGetSchema\x12\'.arrow.flight.protocol.FlightDescriptor\x1a#.arrow.flight.protocol.SchemaResult\x12K\n\x05\x44oGet\x12\x1d.arrow.flight.protocol.Ticket\x1a!.arrow.flight.protocol.FlightData0\x01\x12P\n\x05\x44oPut\x12!.arrow.flight.protocol.FlightData\x1a .arrow.flight.protocol.PutResult(\x01\x30\x01\x12J\n\x08\x44oAction\x12\x1d.arrow.flight.protocol.Action\x1a\x1d.arrow.flight.protocol.Result0\x01\x12P\n\x0bListActions\x12\x1c.arrow.flight.protocol.Empty\x1a!.arrow.flight.protocol.ActionType0\x01\x62\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'accountant_server.flight.protocol_pb2', globals())
 if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
-  _EMPTY._serialized_start=69
-  _EMPTY._serialized_end=76
-  _FLIGHTDESCRIPTOR._serialized_start=78
-  _FLIGHTDESCRIPTOR._serialized_end=123
-  _TICKET._serialized_start=125
-  _TICKET._serialized_end=149
-  _FLIGHTENDPOINT._serialized_start=151
-  _FLIGHTENDPOINT._serialized_end=217
-  _FLIGHTINFO._serialized_start=220
-  _FLIGHTINFO._serialized_end=440
-  _SCHEMARESULT._serialized_start=442
-  _SCHEMARESULT._serialized_end=472
-  _FLIGHTDATA._serialized_start=474
-  _FLIGHTDATA._serialized_end=598
-  _PUTRESULT._serialized_start=600
-  _PUTRESULT._serialized_end=633
-  _ACTION._serialized_start=635
-  _ACTION._serialized_end=671
-  _ACTIONTYPE._serialized_start=673
-  _ACTIONTYPE._serialized_end=720
-  _RESULT._serialized_start=722
-  _RESULT._serialized_end=744
-  _COMMANDGETSQLINFO._serialized_start=746
-  _COMMANDGETSQLINFO._serialized_end=779
-  _COMMANDGETXDBCTYPEINFO._serialized_start=781
-  _COMMANDGETXDBCTYPEINFO._serialized_end=843
-  _COMMANDGETDBSCHEMAS._serialized_start=845
-  _COMMANDGETDBSCHEMAS._serialized_end=968
-  _COMMANDGETTABLES._serialized_start=971
-  _COMMANDGETTABLES._serialized_end=1206
-  _COMMANDSTATEMENTQUERY._serialized_start=1208
-  _COMMANDSTATEMENTQUERY._serialized_end=1246
-  _TICKETSTATEMENTQUERY._serialized_start=1248
-  _TICKETSTATEMENTQUERY._serialized_end=1296
-  _COMMANDPREPAREDSTATEMENTQUERY._serialized_start=1298
-  _COMMANDPREPAREDSTATEMENTQUERY._serialized_end=1364
-  _ACTIONCREATEPREPAREDSTATEMENTREQUEST._serialized_start=1366
-  _ACTIONCREATEPREPAREDSTATEMENTREQUEST._serialized_end=1419
-  _ACTIONCREATEPREPAREDSTATEMENTRESULT._serialized_start=1421
-  _ACTIONCREATEPREPAREDSTATEMENTRESULT._serialized_end=1543
-  _DOPUTPREPAREDSTATEMENTRESULT._serialized_start=1545
-  _DOPUTPREPAREDSTATEMENTRESULT._serialized_end=1645
+  _EXECUTION_PARAMETERSENTRY._options = None
+  _EXECUTION_PARAMETERSENTRY._serialized_options = b'8\001'
+  _EMPTY._serialized_start=106
+  _EMPTY._serialized_end=113
+  _FLIGHTDESCRIPTOR._serialized_start=115
+  _FLIGHTDESCRIPTOR._serialized_end=160
+  _TICKET._serialized_start=162
+  _TICKET._serialized_end=186
+  _FLIGHTENDPOINT._serialized_start=188
+  _FLIGHTENDPOINT._serialized_end=251
+  _FLIGHTINFO._serialized_start=254
+  _FLIGHTINFO._serialized_end=468
+  _SCHEMARESULT._serialized_start=470
+  _SCHEMARESULT._serialized_end=500
+  _FLIGHTDATA._serialized_start=502
+  _FLIGHTDATA._serialized_end=623
+  _PUTRESULT._serialized_start=625
+  _PUTRESULT._serialized_end=658
+  _ACTION._serialized_start=660
+  _ACTION._serialized_end=696
+  _ACTIONTYPE._serialized_start=698
+  _ACTIONTYPE._serialized_end=745
+  _RESULT._serialized_start=747
+  _RESULT._serialized_end=769
+  _COMMANDGETSQLINFO._serialized_start=771
+  _COMMANDGETSQLINFO._serialized_end=804
+  _COMMANDGETXDBCTYPEINFO._serialized_start=806
+  _COMMANDGETXDBCTYPEINFO._serialized_end=868
+  _COMMANDGETDBSCHEMAS._serialized_start=870
+  _COMMANDGETDBSCHEMAS._serialized_end=993
+  _COMMANDGETTABLES._serialized_start=996
+  _COMMANDGETTABLES._serialized_end=1231
+  _COMMANDSTATEMENTQUERY._serialized_start=1233
+  _COMMANDSTATEMENTQUERY._serialized_end=1271
+  _TICKETSTATEMENTQUERY._serialized_start=1273
+  _TICKETSTATEMENTQUERY._serialized_end=1321
+  _COMMANDPREPAREDSTATEMENTQUERY._serialized_start=1323
+  _COMMANDPREPAREDSTATEMENTQUERY._serialized_end=1389
+  _ACTIONCREATEPREPAREDSTATEMENTREQUEST._serialized_start=1391
+  _ACTIONCREATEPREPAREDSTATEMENTREQUEST._serialized_end=1444
+  _ACTIONCREATEPREPAREDSTATEMENTRESULT._serialized_start=1446
+  _ACTIONCREATEPREPAREDSTATEMENTRESULT._serialized_end=1568
+  _DOPUTPREPAREDSTATEMENTRESULT._serialized_start=1570
+  _DOPUTPREPAREDSTATEMENTRESULT._serialized_end=1670
+  _EXECUTION._serialized_start=1673
+  _EXECUTION._serialized_end=2041
+  _EXECUTION_PARAMETERSENTRY._serialized_start=1926
+  _EXECUTION_PARAMETERSENTRY._serialized_end=2005
+  _FLIGHTSERVICE._serialized_start=2044
+  _FLIGHTSERVICE._serialized_end=2637
 # @@protoc_insertion_point(module_scope)
