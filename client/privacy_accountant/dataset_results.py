@@ -46,7 +46,7 @@ class Dataset(Result):
 
 @dataclass(slots=True)
 class LoadReport(Result):
-    """True counts, for the administrator alone."""
+    """True counts, for stewards and administrators alone."""
 
     table: str
     rows_loaded: int
@@ -56,3 +56,20 @@ class LoadReport(Result):
     undeclared_values: Annotated[dict[str, int], dict]
     units_over_limit: int
     rows_over_limit: int
+    load_id: str
+    replayed: bool  # the outcome of an earlier call with this id
+    notes: Annotated[list[str], list]
+    orphans: Annotated[dict[str, int], dict]
+    rows_replaced: int
+    rows_not_open: int
+    share_levelled: float
+
+
+@dataclass(slots=True)
+class ErasureReport(Result):
+    """True counts, for stewards and administrators alone."""
+
+    units_named: int
+    units_found: int
+    rows_erased: Annotated[dict[str, int], dict]
+    tables_emptied: Annotated[list[str], list]

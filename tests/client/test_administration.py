@@ -15,7 +15,7 @@ def test_a_datasets_life(client, name, tmp_path):
     file, seen = ward.write_rows(tmp_path / "stays.csv"), []
     report = client.load(name, file, progress=lambda *sizes: seen.append(sizes))
     assert report.rows_loaded == ward.ROWS and seen[-1] == (file.stat().st_size,) * 2
-    assert client.load(name, str(file), append=True).units_over_limit == ward.ROWS
+    assert client.load(name, str(file), append=True, again=True).units_over_limit == ward.ROWS
 
     updated = client.update_dataset(ward.definition(name, 1).replace("max = 100", "max = 90"))
     assert updated == client.describe(name) and updated.tables[0].columns[2].max == 90
@@ -30,7 +30,7 @@ def test_a_failed_upload_raises_its_own_error_and_loads_nothing(client, name, tm
     with pytest.raises(ZeroDivisionError):
         client.load(name, ward.write_rows(tmp_path / "stays.csv"), progress=lambda *_: 1 / 0)
     with pytest.raises(pa.InvalidRequest, match="not a file"):
-        client.load(name, tmp_path)
+        client.load(name, tmp_path / "absent")
     assert not client.describe(name).tables[0].loaded
 
 

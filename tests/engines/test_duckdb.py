@@ -30,7 +30,7 @@ def test_two_servers_read_and_replace_the_same_table(tmp_path, name):
 
         for rows, loader in ((10, first), (20, second)):
             file.write_text("v\n" + "1\n" * rows)
-            loader.load(name, file)
+            loader.load(name, file, replace=True)
             assert list(threads.map(count, [first, second] * 8)) == [rows] * 16
 
 
@@ -53,8 +53,8 @@ def test_a_replaced_table_gives_its_disk_space_back(tmp_path, name, groups):
         client.create_dataset(budget_only(name, 1e6) + columns)
         before = deleted_files_held_open()
         for _ in range(3):
-            client.load(name, file)
+            client.load(name, file, replace=True)
             client.query(name, "SELECT v, COUNT(*) FROM t GROUP BY v", epsilon=1)
         assert deleted_files_held_open() <= before
-        client.load(name, file)
-        assert deleted_files_held_open() - before  # until the next query
+        client.load(name, file, replace=True)
+        assert deleted_files_held_open() <= before

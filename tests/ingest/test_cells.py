@@ -20,7 +20,7 @@ def test_a_load_that_splits_a_unit_is_refused(folder):
 def test_a_unit_is_remembered_across_tables_appends_and_replacements(folder):
     schema = by_site(others={"u": None})
     first = folder.load(schema, "id,site\n1,1\n")
-    assert "two cells" in folder.refusal(schema, "id,site\n1,2\n", append_to=first.version)
+    assert "earlier load" in folder.refusal(schema, "id,site\n1,2\n", append_to=first)
     assert "earlier load" in folder.refusal(schema, "id,site\n1,2\n", table="u")
     folder.load(schema, "id,site\n2,2\n")
     for version in folder.data.glob("*.duckdb"):
@@ -28,7 +28,6 @@ def test_a_unit_is_remembered_across_tables_appends_and_replacements(folder):
     assert "earlier load" in folder.refusal(schema, "id,site\n3,1\n1,\n")
     # The refused load did not place unit 3.
     assert folder.load(schema, "id,site\n1,1\n3,2\n", table="u").rows_loaded == 2
-    assert sorted(path.suffix for path in folder.data.iterdir()) == [".cells", ".duckdb"]
 
 
 @pytest.mark.parametrize(

@@ -34,62 +34,53 @@ def test_the_report_counts_and_the_rows_are_stored_as_they_are(folder):
     assert (report.rows_loaded, report.rows_in_table, report.rows_without_unit) == (5, 5, 2)
     assert (report.outside_bounds, report.undeclared_values) == ({"x": 2}, {"g": 1})
     assert (report.units_over_limit, report.rows_over_limit) == (1, 2)
-    assert folder.select(report, "SELECT most_rows FROM facts") == [(4,)]
     assert folder.select(report, "SELECT max(x), max(g) FROM rows") == [(11, "z")]
-    assert list(folder.contents()) == [f"{report.version}.duckdb"]
+    assert list(folder.contents()) == report.files
 
 
 @pytest.mark.parametrize(
-    ("key", "cells", "most"),
+    ("key", "cells", "over"),
     [
-        ("float", ["0.0", "-0.0", "0", "nan", "-nan", "nan", "nan"], 3),
-        ("int", ["9007199254740992", "9007199254740993"] * 3, 3),
-        (MONTH, ["2024-01-01", "2024-01-15", "2024-01-31", "2024-02-01"], 3),
-        (MONTH | {"period": "week"}, ["2024-01-21", "2024-01-22", "2024-01-23", "2024-01-28"], 3),
-        ("int", [], 2),
+        ("float", ["0.0", "-0.0", "0", "nan", "-nan", "nan", "nan"], 1),
+        ("int", ["9007199254740992", "9007199254740993"] * 3, 2),
+        (MONTH, ["2024-01-01", "2024-01-15", "2024-01-31", "2024-02-01"], 1),
+        (MONTH | {"period": "week"}, ["2024-01-21", "2024-01-22", "2024-01-23", "2024-01-28"], 1),
+        ("int", [], 0),
     ],
 )
-def test_facts_count_a_units_rows_as_queries_do(folder, key, cells, most):
+def test_a_units_rows_are_counted_as_queries_count_them(folder, key, cells, over):
     report = folder.load(schema_of({"id": key}, unit=["id"]), "\n".join(["id", *cells]))
-    assert folder.select(report, "SELECT most_rows FROM facts") == [(most,)]
+    assert report.rows_over_limit == over
 
 
 def test_a_public_table_has_no_unit(folder):
     public = {"public": True, "columns": {"id": {"type": "int"}, "x": {"type": "int"}}}
     schema = schema_of({"id": "int"}, unit=["id"], others={"p": public})
     report = folder.load(schema, "id,x\n,1\n2,1\n2,1\n", table="p")
-    assert (report.rows_loaded, folder.select(report, "SELECT most_rows FROM facts")) == (3, [(1,)])
-    assert "no table" in folder.refusal(schema, "id\n1\n", table="q")
+    assert (report.rows_loaded, report.units_over_limit) == (3, 0)
 
 
 def test_append_makes_a_new_version_and_leaves_the_old_one(folder):
     first = folder.load(schema_of({"id": "int", "x": "int"}, unit=["id"]), "id,x\n1,5\n1,6\n")
     reordered = schema_of({"x": "int", "id": "int"}, unit=["id"])
-    second = folder.load(reordered, "x,id\n7,1\n", append_to=first.version)
+    second = folder.load(reordered, "x,id\n7,1\n", append_to=first)
     assert (second.rows_loaded, second.rows_in_table, second.rows_over_limit) == (1, 3, 1)
     assert folder.select(second) == [(1, 5), (1, 6), (1, 7)]
-    assert folder.select(second, "SELECT most_rows FROM facts") == [(3,)]
     assert folder.select(first) == [(1, 5), (1, 6)]
-
-
-@pytest.mark.parametrize("columns", [{"x": "float"}, {"x": "int", "y": "int"}, {"y": "int"}])
-def test_append_under_other_columns_is_refused(folder, columns):
-    first = folder.load(schema_of({"x": "int"}), "x\n1\n")
-    message = folder.refusal(schema_of(columns), "x,y\n1,2\n", append_to=first.version)
-    assert "without --append" in message
 
 
 LOAD_AND_MEASURE = """
 import os, sys
 from pathlib import Path
 from accountant_server.ingest import FileOptions
-from accountant_server.ingest import import_file
 from benchmarks.timing import peak_bytes
-from tests.ingest.loads import schema_of
+from tests.ingest.loads import Folder, schema_of
 
 columns = {"id": "text", "site": {"type": "int", "values": [1, 2]}, "note": "text"}
 schema, file = schema_of(columns, ["id"], ["site"]), Path(sys.argv[1])
-report = import_file(file.parent, schema, "t", file, "f.csv", FileOptions(), None, "128MB")
+folder = Folder(file.parent)
+folder.upload, folder.memory_limit = file, "128MB"
+report = folder.load_upload(schema, "t", "f.csv", FileOptions())
 print(report.rows_in_table, peak_bytes(os.getpid()))
 """
 

@@ -29,7 +29,7 @@ def test_made_up_rows_would_load_with_nothing_to_report(folder, unit):
         report = folder.load(schema, write, "f.parquet", table=name)
         assert report.rows_loaded == len(rows) > 5_000
         assert (report.outside_bounds, report.undeclared_values) == ({}, {})
-        assert folder.select(report, "SELECT most_rows FROM facts") == [(3,)]
+        assert report.units_over_limit == 0
     assert tables["t"][unit[0]].unique() == tables["u"][unit[0]].unique()
 
 

@@ -95,7 +95,7 @@ def load(client, folder, draw, homes):
         people[moved] = draw.choice([home for home in HOMES if home != homes[moved]])
     lines = [f"{p},{site or 9},{wing or ''},1" for p, (site, wing) in people.items()]
     (folder / "rows.csv").write_text("\n".join(["person,site,wing,x", *lines]))
-    options = {"table": draw.choice("ab"), "append": draw.random() < 0.5}
+    options = {"table": draw.choice("ab"), "again": True, draw.choice(["append", "replace"]): True}
     if moved:
         with pytest.raises(InvalidRequest, match="cell"):
             client.load("d", folder / "rows.csv", **options)

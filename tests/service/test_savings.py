@@ -133,10 +133,16 @@ def test_a_load_serves_no_stale_answer_and_moves_no_unit(admin, name, tmp_path):
     assert count() == 1
     load_text(admin, name, tmp_path, "person,site,month\n2,2,2026-01-01\n", append=True)
     assert count() == 2
-    load_text(admin, name, tmp_path, "person,site,month\n2,2,2026-01-01\n")
+    load_text(admin, name, tmp_path, "person,site,month\n2,2,2026-01-01\n", replace=True)
     assert count() == 1
     with pytest.raises(InvalidRequest, match="cell"):
-        load_text(admin, name, tmp_path, "person,site,month\n1,2,2026-01-01\n3,1,2026-01-01\n")
+        load_text(
+            admin,
+            name,
+            tmp_path,
+            "person,site,month\n1,2,2026-01-01\n3,1,2026-01-01\n",
+            replace=True,
+        )
     assert count() == 1
 
 
@@ -166,7 +172,7 @@ def test_a_changed_declaration_needs_a_new_load(admin, name, tmp_path):
     load_text(admin, name, tmp_path, "person,site,month\n1,1,2026-01-01\n")
     admin.update_dataset(file.replace("[1, 2]", "[1, 2, 3]"))
     assert round(admin.query(name, COUNT, share=0.1).rows[0][0]) == 1
-    admin.update_dataset(file + 'age = { type = "int" }')
+    admin.update_dataset(file.replace('person = { type = "int"', 'person = { type = "text"'))
     with pytest.raises(InvalidRequest, match="another declaration"):
         admin.query(name, COUNT, share=0.1)
     assert admin.budget(name).fraction_remaining == 0.9

@@ -36,6 +36,21 @@ class AdminServiceStub(object):
                 request_serializer=privacy__accountant_dot_v1_dot_admin__pb2.LoadTableRequest.SerializeToString,
                 response_deserializer=privacy__accountant_dot_v1_dot_admin__pb2.LoadTableResponse.FromString,
                 )
+        self.GetLoad = channel.unary_unary(
+                '/privacy_accountant.v1.AdminService/GetLoad',
+                request_serializer=privacy__accountant_dot_v1_dot_admin__pb2.GetLoadRequest.SerializeToString,
+                response_deserializer=privacy__accountant_dot_v1_dot_admin__pb2.GetLoadResponse.FromString,
+                )
+        self.EraseRows = channel.stream_unary(
+                '/privacy_accountant.v1.AdminService/EraseRows',
+                request_serializer=privacy__accountant_dot_v1_dot_admin__pb2.EraseRowsRequest.SerializeToString,
+                response_deserializer=privacy__accountant_dot_v1_dot_admin__pb2.EraseRowsResponse.FromString,
+                )
+        self.GetDefinition = channel.unary_unary(
+                '/privacy_accountant.v1.AdminService/GetDefinition',
+                request_serializer=privacy__accountant_dot_v1_dot_admin__pb2.GetDefinitionRequest.SerializeToString,
+                response_deserializer=privacy__accountant_dot_v1_dot_admin__pb2.GetDefinitionResponse.FromString,
+                )
         self.RaiseBudget = channel.unary_unary(
                 '/privacy_accountant.v1.AdminService/RaiseBudget',
                 request_serializer=privacy__accountant_dot_v1_dot_admin__pb2.RaiseBudgetRequest.SerializeToString,
@@ -116,6 +131,27 @@ class AdminServiceServicer(object):
 
     def LoadTable(self, request_iterator, context):
         """Imports a file into a table, all or nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetLoad(self, request, context):
+        """Gives the outcome of one of the caller's loads, or NOT_FOUND if it has not taken effect.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EraseRows(self, request_iterator, context):
+        """Erases units from every table, or all rows. Budgets and stored measurements stay.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetDefinition(self, request, context):
+        """Gives the dataset file in force, as UpdateDataset takes it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -213,6 +249,21 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.LoadTable,
                     request_deserializer=privacy__accountant_dot_v1_dot_admin__pb2.LoadTableRequest.FromString,
                     response_serializer=privacy__accountant_dot_v1_dot_admin__pb2.LoadTableResponse.SerializeToString,
+            ),
+            'GetLoad': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetLoad,
+                    request_deserializer=privacy__accountant_dot_v1_dot_admin__pb2.GetLoadRequest.FromString,
+                    response_serializer=privacy__accountant_dot_v1_dot_admin__pb2.GetLoadResponse.SerializeToString,
+            ),
+            'EraseRows': grpc.stream_unary_rpc_method_handler(
+                    servicer.EraseRows,
+                    request_deserializer=privacy__accountant_dot_v1_dot_admin__pb2.EraseRowsRequest.FromString,
+                    response_serializer=privacy__accountant_dot_v1_dot_admin__pb2.EraseRowsResponse.SerializeToString,
+            ),
+            'GetDefinition': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetDefinition,
+                    request_deserializer=privacy__accountant_dot_v1_dot_admin__pb2.GetDefinitionRequest.FromString,
+                    response_serializer=privacy__accountant_dot_v1_dot_admin__pb2.GetDefinitionResponse.SerializeToString,
             ),
             'RaiseBudget': grpc.unary_unary_rpc_method_handler(
                     servicer.RaiseBudget,
@@ -341,6 +392,57 @@ class AdminService(object):
         return grpc.experimental.stream_unary(request_iterator, target, '/privacy_accountant.v1.AdminService/LoadTable',
             privacy__accountant_dot_v1_dot_admin__pb2.LoadTableRequest.SerializeToString,
             privacy__accountant_dot_v1_dot_admin__pb2.LoadTableResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetLoad(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/privacy_accountant.v1.AdminService/GetLoad',
+            privacy__accountant_dot_v1_dot_admin__pb2.GetLoadRequest.SerializeToString,
+            privacy__accountant_dot_v1_dot_admin__pb2.GetLoadResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def EraseRows(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(request_iterator, target, '/privacy_accountant.v1.AdminService/EraseRows',
+            privacy__accountant_dot_v1_dot_admin__pb2.EraseRowsRequest.SerializeToString,
+            privacy__accountant_dot_v1_dot_admin__pb2.EraseRowsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetDefinition(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/privacy_accountant.v1.AdminService/GetDefinition',
+            privacy__accountant_dot_v1_dot_admin__pb2.GetDefinitionRequest.SerializeToString,
+            privacy__accountant_dot_v1_dot_admin__pb2.GetDefinitionResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -43,6 +43,12 @@ class AdminServiceStub:
     """Stops all requests on a dataset, and keeps its ledger."""
     LoadTable: _grpc.StreamUnaryMultiCallable[_admin_pb2.LoadTableRequest, _admin_pb2.LoadTableResponse]
     """Imports a file into a table, all or nothing."""
+    GetLoad: _grpc.UnaryUnaryMultiCallable[_admin_pb2.GetLoadRequest, _admin_pb2.GetLoadResponse]
+    """Gives the outcome of one of the caller's loads, or NOT_FOUND if it has not taken effect."""
+    EraseRows: _grpc.StreamUnaryMultiCallable[_admin_pb2.EraseRowsRequest, _admin_pb2.EraseRowsResponse]
+    """Erases units from every table, or all rows. Budgets and stored measurements stay."""
+    GetDefinition: _grpc.UnaryUnaryMultiCallable[_admin_pb2.GetDefinitionRequest, _admin_pb2.GetDefinitionResponse]
+    """Gives the dataset file in force, as UpdateDataset takes it."""
     RaiseBudget: _grpc.UnaryUnaryMultiCallable[_admin_pb2.RaiseBudgetRequest, _admin_pb2.RaiseBudgetResponse]
     """Raises a budget, for a recorded reason."""
     SetQuota: _grpc.UnaryUnaryMultiCallable[_admin_pb2.SetQuotaRequest, _admin_pb2.SetQuotaResponse]
@@ -79,6 +85,12 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """Stops all requests on a dataset, and keeps its ledger."""
     LoadTable: _aio.StreamUnaryMultiCallable[_admin_pb2.LoadTableRequest, _admin_pb2.LoadTableResponse]  # type: ignore[assignment]
     """Imports a file into a table, all or nothing."""
+    GetLoad: _aio.UnaryUnaryMultiCallable[_admin_pb2.GetLoadRequest, _admin_pb2.GetLoadResponse]  # type: ignore[assignment]
+    """Gives the outcome of one of the caller's loads, or NOT_FOUND if it has not taken effect."""
+    EraseRows: _aio.StreamUnaryMultiCallable[_admin_pb2.EraseRowsRequest, _admin_pb2.EraseRowsResponse]  # type: ignore[assignment]
+    """Erases units from every table, or all rows. Budgets and stored measurements stay."""
+    GetDefinition: _aio.UnaryUnaryMultiCallable[_admin_pb2.GetDefinitionRequest, _admin_pb2.GetDefinitionResponse]  # type: ignore[assignment]
+    """Gives the dataset file in force, as UpdateDataset takes it."""
     RaiseBudget: _aio.UnaryUnaryMultiCallable[_admin_pb2.RaiseBudgetRequest, _admin_pb2.RaiseBudgetResponse]  # type: ignore[assignment]
     """Raises a budget, for a recorded reason."""
     SetQuota: _aio.UnaryUnaryMultiCallable[_admin_pb2.SetQuotaRequest, _admin_pb2.SetQuotaResponse]  # type: ignore[assignment]
@@ -136,6 +148,30 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.LoadTableResponse, _abc.Awaitable[_admin_pb2.LoadTableResponse]]:
         """Imports a file into a table, all or nothing."""
+
+    @_abc_1.abstractmethod
+    def GetLoad(
+        self,
+        request: _admin_pb2.GetLoadRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.GetLoadResponse, _abc.Awaitable[_admin_pb2.GetLoadResponse]]:
+        """Gives the outcome of one of the caller's loads, or NOT_FOUND if it has not taken effect."""
+
+    @_abc_1.abstractmethod
+    def EraseRows(
+        self,
+        request_iterator: _MaybeAsyncIterator[_admin_pb2.EraseRowsRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.EraseRowsResponse, _abc.Awaitable[_admin_pb2.EraseRowsResponse]]:
+        """Erases units from every table, or all rows. Budgets and stored measurements stay."""
+
+    @_abc_1.abstractmethod
+    def GetDefinition(
+        self,
+        request: _admin_pb2.GetDefinitionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.GetDefinitionResponse, _abc.Awaitable[_admin_pb2.GetDefinitionResponse]]:
+        """Gives the dataset file in force, as UpdateDataset takes it."""
 
     @_abc_1.abstractmethod
     def RaiseBudget(

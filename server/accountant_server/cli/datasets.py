@@ -1,17 +1,15 @@
 """`accountant dataset`."""
 
-import json
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated
 
+import tomli_w
 import typer
 
-from accountant_server.cli import output
+from accountant_server.cli import loading, output
 from accountant_server.cli.connection import connect, with_connection_options
-from accountant_server.cli.options import AsJson, DatasetName, Reason, TableName, one_of
+from accountant_server.cli.options import AsJson, DatasetName, Reason, one_of
 from accountant_server.cli.output import budget_bar, say
 from accountant_server.cli.query import bounds
 from accountant_server.errors import InvalidRequest
@@ -19,25 +17,11 @@ from accountant_server.example import EXAMPLE
 from accountant_server.pages.wording import counted, one_line, privacy_amounts
 
 if TYPE_CHECKING:
-    from privacy_accountant import Column, Dataset, LoadReport, Table
+    from privacy_accountant import Column, Dataset, Table
 
 app = typer.Typer(help="Create, load and inspect datasets.", no_args_is_help=True)
 
 _MOST_VALUES_LISTED = 12
-
-
-def _file_option(text: str) -> Any:
-    return typer.Option(help=text, rich_help_panel="Where the file is ambiguous")
-
-
-DataFile = Annotated[
-    Path, typer.Argument(metavar="FILE", help="CSV, TSV, Parquet, JSON Lines, xlsx or gzip.")
-]
-Delimiter = Annotated[str, _file_option("The character between fields.")]
-DecimalMark = Annotated[Literal[".", ","] | None, _file_option("The decimal mark.")]
-DateOrder = Annotated[Literal["dmy", "mdy", "ymd"] | None, _file_option("The order in dates.")]
-Encoding = Annotated[str, _file_option("Such as cp1251.")]
-Sheet = Annotated[str, _file_option("The worksheet of an xlsx file.")]
 
 
 @app.command()
@@ -68,7 +52,7 @@ def create(
         definition = _read_definition(file)
     elif file is None and name is not None and delta is not None:
         one_of(epsilon=epsilon, rho=rho)
-        definition = _toml({"name": name, "unit": "row"}) + "[budget]\n" + _toml(budget)
+        definition = tomli_w.dumps({"name": name, "unit": "row", "budget": budget})
     else:
         raise typer.BadParameter(
             "Give --file alone, or a name with --epsilon and --delta (0 under --policy basic)."
@@ -77,75 +61,8 @@ def create(
         _print_dataset(client.create_dataset(definition, reason=reason), as_json, "Created")
 
 
-@app.command()
-@with_connection_options
-def load(
-    dataset: DatasetName,
-    file: DataFile,
-    table: TableName = "",
-    append: Annotated[bool, typer.Option("--append", help="Keep the table's rows.")] = False,
-    through: Annotated[
-        str | None, typer.Option(metavar="DATE", help="The data is now complete up to this date.")
-    ] = None,
-    delimiter: Delimiter = "",
-    decimal: DecimalMark = None,
-    date_order: DateOrder = None,
-    encoding: Encoding = "",
-    sheet: Sheet = "",
-    reason: Reason = "",
-    as_json: AsJson = False,
-) -> None:
-    """Import a file into a table, all or nothing.
-
-    Examples:
-      accountant dataset load hie visits.csv
-      accountant dataset load hie march.xlsx --append --date-order dmy
-    """
-    with connect() as client, _progress_bar() as progress:
-        report = client.load(
-            dataset,
-            file,
-            table=table,
-            append=append,
-            through=through,
-            progress=progress,
-            reason=reason,
-            **_file_options(delimiter, decimal, date_order, encoding, sheet),
-        )
-    if as_json:
-        output.print_json(report)
-    else:
-        _print_load_report(report)
-
-
-@app.command()
-@with_connection_options
-def draft(
-    file: DataFile,
-    delimiter: Delimiter = "",
-    decimal: DecimalMark = None,
-    date_order: DateOrder = None,
-    encoding: Encoding = "",
-    sheet: Sheet = "",
-    as_json: AsJson = False,
-) -> None:
-    """Print a dataset file to edit, from a data file. Needs no server.
-
-    It has names and types, and takes no bound or key from the data.
-
-    Example:
-      accountant dataset draft visits.csv > hie.toml
-    """
-    from accountant_server import ingest
-
-    if not file.is_file():
-        raise InvalidRequest(f"Cannot read {file}: it is not a file.")
-    options = ingest.FileOptions(**_file_options(delimiter, decimal, date_order, encoding, sheet))
-    definition = ingest.draft(file, options)
-    if as_json:
-        output.print_json({"definition": definition})
-    else:
-        say(definition.rstrip("\n"))
+for command in (loading.load, loading.outcome, loading.erase, loading.draft):
+    app.command()(command)
 
 
 @app.command()
@@ -203,14 +120,24 @@ def list_(as_json: AsJson = False) -> None:
 
 @app.command()
 @with_connection_options
-def show(dataset: DatasetName, as_json: AsJson = False) -> None:
+def show(
+    dataset: DatasetName,
+    toml: Annotated[bool, typer.Option("--toml", help="As the file that `update` takes.")] = False,
+    as_json: AsJson = False,
+) -> None:
     """Show a dataset's tables, columns and bounds.
 
-    Example:
+    Examples:
       accountant dataset show hie
+      accountant dataset show hie --toml > hie.toml
     """
     with connect() as client:
-        _print_dataset(client.describe(dataset), as_json)
+        if not toml:
+            _print_dataset(client.describe(dataset), as_json)
+        elif as_json:
+            output.print_json({"definition": client.definition(dataset)})
+        else:
+            typer.echo(client.definition(dataset).encode(), nl=False)  # UTF-8 in any locale
 
 
 @app.command()
@@ -249,75 +176,11 @@ def archive(dataset: DatasetName, reason: Reason = "", as_json: AsJson = False) 
 app.command()(bounds)
 
 
-def _toml(settings: dict[str, Any]) -> str:
-    return "".join(
-        f"{key} = {json.dumps(value, ensure_ascii=False) if isinstance(value, str) else value}\n"
-        for key, value in settings.items()
-    )
-
-
 def _read_definition(file: Path) -> str:
     try:
         return file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise InvalidRequest(f"{file} is not a dataset file: it is not UTF-8 text.") from None
-
-
-def _file_options(
-    delimiter: str, decimal: str | None, date_order: str | None, encoding: str, sheet: str
-) -> dict[str, Any]:
-    return {
-        "delimiter": delimiter.replace(r"\t", "\t"),
-        "decimal": decimal or "",
-        "date_order": date_order or "",
-        "encoding": encoding,
-        "sheet": sheet,
-    }
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[int, int], None]]:
-    from rich.progress import DownloadColumn, Progress, SpinnerColumn
-
-    screen = output.console(stderr=True)
-    columns = SpinnerColumn(), *Progress.get_default_columns()[:2], DownloadColumn()
-    with Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as bar:
-        task = bar.add_task("Sending", total=None)
-
-        def advance(sent: int, size: int) -> None:
-            # One byte short, so that the spinner turns until the server has finished.
-            stage = "Sending" if sent < size else "Importing"
-            bar.update(task, description=stage, completed=min(sent, size - 1), total=size)
-
-        yield advance
-
-
-def _print_load_report(report: "LoadReport") -> None:
-    say(
-        f'Loaded {counted(report.rows_loaded, "row")} into "{one_line(report.table)}", '
-        f"which now has {report.rows_in_table:,}."
-    )
-    findings = [
-        ("no unit key", "", report.rows_without_unit, "dropped"),
-        *(
-            ("outside the bounds", *item, "clamped")
-            for item in sorted(report.outside_bounds.items())
-        ),
-        *(
-            ("undeclared value", *item, "read as NULL")
-            for item in sorted(report.undeclared_values.items())
-        ),
-        (
-            "over max_rows_per_unit",
-            "",
-            report.rows_over_limit,
-            f"{counted(report.units_over_limit, 'unit')} scaled down",
-        ),
-    ]
-    rows = [(what, name, f"{count:,}", effect) for what, name, count, effect in findings if count]
-    if rows:
-        output.print_table(["found", "column", "rows", "effect"], rows, right={2})
-        say("These are true counts, with no noise. Keep them from analysts.", "dim")
 
 
 def _print_dataset(dataset: "Dataset", as_json: bool, heading: str = "Dataset") -> None:

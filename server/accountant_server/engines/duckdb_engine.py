@@ -3,20 +3,20 @@
 import threading
 import time
 import uuid
-from collections import Counter, OrderedDict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import duckdb
 
 from accountant_server.engines.dialect import Dialect
 from accountant_server.engines.engine import Engine
-from accountant_server.engines.heavy_units import Facts, read_facts, write_facts
 from accountant_server.engines.statements import BATCH_ROWS, Statement, statements
+from accountant_server.engines.stored_tables import Parts, StoredTables, in_memory_parts
+from accountant_server.engines.unit_split import SURPLUS
 from accountant_server.errors import Unavailable
 from accountant_server.kernel.schema import Schema
 from accountant_server.sql.noisy import Sums
@@ -37,7 +37,6 @@ DUCKDB = Dialect(
     words={"div": "//"},
 )
 _MOST_PARSED = 64  # on each cursor
-_MOST_ATTACHED = 64  # apart from those in use
 
 
 def _parse(connection: duckdb.DuckDBPyConnection, sql: str) -> duckdb.Statement:
@@ -68,11 +67,6 @@ class _Cursor:
                     yield from statement.read_arrow(batches)
 
 
-class _Stored(NamedTuple):
-    place: str  # the SQL name of what holds a table's `rows`, `facts` and `heavy`
-    facts: Facts
-
-
 class _Database:
     """An in-memory DuckDB that can reach no file outside `folder`, and its idle cursors."""
 
@@ -90,17 +84,13 @@ class _Database:
 
     @contextmanager
     def measure(
-        self, plan: Plan, wanted: Sequence[bool], stored: Mapping[str, _Stored]
+        self, plan: Plan, wanted: Sequence[bool], parts: Mapping[str, Parts]
     ) -> Iterator[Iterable[Sums]]:
-        tables, within_limits, heavy = {}, [], {}
-        for scan in plan.rows.scans():
-            place, facts = stored[scan.table]
-            tables[scan.table] = f"{place}.rows"
-            if facts.most_rows <= (scan.limit or 0):
-                within_limits.append(scan.table)
-            elif facts.most_light_rows <= (scan.limit or 0):
-                heavy[scan.table] = f"{place}.heavy"
-        planned = statements(plan, wanted, DUCKDB, tables, within_limits, heavy)
+        tables = {
+            name: f"(FROM {light} UNION ALL SELECT * EXCLUDE ({SURPLUS}) FROM {heavy})"
+            for name, (light, heavy) in parts.items()
+        }
+        planned = statements(plan, wanted, DUCKDB, tables)
         try:
             with self.lock:
                 cursor = (
@@ -124,7 +114,7 @@ def _unavailable() -> Unavailable:
 @dataclass(frozen=True)
 class _InMemory:
     database: _Database
-    stored: Mapping[str, _Stored]
+    stored: Mapping[str, Parts]
 
     def open(self, plan: Plan, wanted: Sequence[bool]) -> AbstractContextManager[Iterable[Sums]]:
         return self.database.measure(plan, wanted, self.stored)
@@ -133,14 +123,7 @@ class _InMemory:
 def in_memory(schema: Schema, tables: Mapping[str, Any]) -> Engine:
     """An engine over copies of Arrow tables, by their names in the schema. It touches no file."""
     database = _Database(None, time_limit=60, memory_limit="1GB")
-    connection, stored = database.connection, {}
-    for index, (name, table) in enumerate(tables.items()):
-        place = f"place{index}"
-        connection.execute(f"CREATE SCHEMA {place}; USE {place}")
-        connection.from_arrow(table).create("rows")
-        write_facts(connection, schema, schema.tables[name])
-        stored[name] = _Stored(place, read_facts(connection, place))
-    return _InMemory(database, stored)
+    return _InMemory(database, in_memory_parts(database.connection, schema, tables))
 
 
 class DuckDb:
@@ -151,64 +134,27 @@ class DuckDb:
     ) -> None:
         self._folder = data_folder.resolve()
         self._database = _Database(self._folder, time_limit, memory_limit)
-        self._attached: OrderedDict[str, _Stored] = OrderedDict()
-        self._users: Counter[str] = Counter()
+        self.tables = StoredTables(self._database.connection, self._folder)
 
-    def on(self, versions: Mapping[str, str]) -> Engine:
-        return _Versions(self, versions)
+    def on(self, schema: Schema, files: Mapping[str, Sequence[str]]) -> Engine:
+        return _Files(self._database, self.tables, schema, files)
 
     def close(self) -> None:
         with self._database.lock:
             self._database.connection.close()
 
-    @contextmanager
-    def measure(
-        self, plan: Plan, wanted: Sequence[bool], versions: Mapping[str, str]
-    ) -> Iterator[Iterable[Sums]]:
-        used = {name: versions[name] for name in plan.tables}
-        with self._database.lock:
-            stored = {name: self._attach(version, used.values()) for name, version in used.items()}
-            self._users.update(used.values())
-        try:
-            with self._database.measure(plan, wanted, stored) as batches:
-                yield batches
-        finally:
-            with self._database.lock:
-                self._users.subtract(used.values())
-
-    def _file(self, version: str) -> Path:
-        return self._folder / f"{version}.duckdb"
-
-    def _attach(self, version: str, needed: Collection[str]) -> _Stored:
-        if version not in self._attached:
-            connection, alias = self._database.connection, _alias(version)
-            path = DUCKDB.quote_text(str(self._file(version)))
-            try:
-                self._detach_unused(needed)
-                connection.execute(f"ATTACH IF NOT EXISTS {path} AS {alias} (READ_ONLY)")
-                self._attached[version] = _Stored(alias, read_facts(connection, alias))
-            except duckdb.Error as error:
-                raise _unavailable() from error
-        self._attached.move_to_end(version)
-        return self._attached[version]
-
-    def _detach_unused(self, needed: Collection[str]) -> None:
-        """Those that a later load has replaced, and those least recently used."""
-        unused = [v for v in self._attached if not self._users[v] and v not in needed]
-        for age, version in enumerate(reversed(unused)):
-            if age >= _MOST_ATTACHED or not self._file(version).exists():
-                self._database.connection.execute(f"DETACH {_alias(version)}")
-                del self._attached[version], self._users[version]
-
-
-def _alias(version: str) -> str:
-    return DUCKDB.quote_name(f"v{version}")
-
 
 @dataclass(frozen=True)
-class _Versions:
-    duckdb: DuckDb
-    versions: Mapping[str, str]
+class _Files:
+    database: _Database
+    tables: StoredTables
+    schema: Schema
+    files: Mapping[str, Sequence[str]]
 
-    def open(self, plan: Plan, wanted: Sequence[bool]) -> AbstractContextManager[Iterable[Sums]]:
-        return self.duckdb.measure(plan, wanted, self.versions)
+    @contextmanager
+    def open(self, plan: Plan, wanted: Sequence[bool]) -> Iterator[Iterable[Sums]]:
+        with (
+            self.tables.lend(self.schema, self.files) as parts,
+            self.database.measure(plan, wanted, parts) as batches,
+        ):
+            yield batches

@@ -103,6 +103,13 @@ def _parts(schema: Schema, table: str, segments: Sequence[_Segment]) -> Parts:
     )
 
 
+def parts_of(
+    connection: duckdb.DuckDBPyConnection, schema: Schema, table: str, segments: Sequence[str]
+) -> Parts:
+    """From segments that the connection can read already, by their names in SQL."""
+    return _parts(schema, table, [_describe(connection, name) for name in segments])
+
+
 def in_memory_parts(
     connection: duckdb.DuckDBPyConnection, schema: Schema, tables: Mapping[str, Any]
 ) -> dict[str, Parts]:
@@ -131,7 +138,7 @@ def in_memory_parts(
         write_segment(connection, places[name], schema, name, "copied")
         connection.execute("DROP TABLE copied")
         connection.unregister("given")
-    return {name: _parts(schema, name, [_describe(connection, places[name])]) for name in tables}
+    return {name: parts_of(connection, schema, name, [places[name]]) for name in tables}
 
 
 class StoredTables:

@@ -87,33 +87,41 @@ def write_segment(
     table: str,
     rows: str,
     earlier: Iterable[str] = (),
-) -> None:
-    """Fills `segment` from `rows`, which all have a unit. It follows the segments `earlier`."""
+) -> bool:
+    """Fills `segment` from `rows`, which all have a unit. It follows the segments `earlier`.
+
+    `rows` may be the segment's own `light`, which saves a copy. If some turn out to be heavy,
+    that segment is of no use, and the result is False.
+    """
+    in_place = rows == f"{segment}.light"
     unit, limit = unit_of(schema, table), schema.tables[table].max_rows_per_unit
     split = text_literal(declared_split(schema, table))
     connection.execute(f"CREATE TABLE {segment}.split AS SELECT {split} AS split")
     if limit is None:
-        connection.execute(f"CREATE TABLE {segment}.light AS FROM {rows}")
+        if not in_place:
+            connection.execute(f"CREATE TABLE {segment}.light AS FROM {rows}")
         connection.execute(f"CREATE TABLE {segment}.heavy_rows AS FROM {rows} LIMIT 0")
         connection.execute(
             f"CREATE TABLE {segment}.heavy AS SELECT *, 0::BIGINT AS {SURPLUS} FROM {rows} LIMIT 0"
         )
-        return
+        return True
 
     whole, same = rows, same_key(unit, "r", "k")
     if earlier := list(earlier):
         whole = union([rows, f"(FROM {all_rows(earlier)} r SEMI JOIN {rows} k ON {same})"])
     parts = ", ".join(key_parts(unit, "r"))
     heavy_units = f"{segment}.heavy_units"
-    connection.execute(
+    [(found,)] = connection.execute(
         f"CREATE TABLE {heavy_units} ({', '.join(map(identifier, unit))}) AS"
         f" SELECT {parts} FROM {whole} r GROUP BY {parts} HAVING count(*) > {limit}"
-    )
+    ).fetchall()
+    if in_place and found:
+        return False
     connection.execute(f"INSERT INTO {heavy_units} DEFAULT VALUES")
-    for part, join in (("light", "ANTI"), ("heavy_rows", "SEMI")):
-        connection.execute(
-            f"CREATE TABLE {segment}.{part} AS FROM {rows} r {join} JOIN {heavy_units} k ON {same}"
-        )
+    listed = f"JOIN {heavy_units} k ON {same}"
+    if not in_place:
+        connection.execute(f"CREATE TABLE {segment}.light AS FROM {rows} r ANTI {listed}")
+    connection.execute(f"CREATE TABLE {segment}.heavy_rows AS FROM {rows} r SEMI {listed}")
 
     # Equal rows are numbered before they are hashed, or they would all be kept or cut together.
     # The order is total up to equal rows, and reads nothing but the unit's own.
@@ -124,12 +132,13 @@ def write_segment(
         SELECT {columns}, greatest(count(*) OVER (PARTITION BY {parts}) - {most}, 0) AS {SURPLUS}
         FROM (
             SELECT *, row_number() OVER (PARTITION BY {columns}) AS "__ copy"
-            FROM (FROM {whole} r SEMI JOIN {heavy_units} k ON {same})
+            FROM (FROM {whole} r SEMI {listed})
         ) r
         QUALIFY row_number() OVER (
             PARTITION BY {parts} ORDER BY hash(hash({columns}, "__ copy")), {columns}
         ) <= {most}"""
     )
+    return True
 
 
 def same_parent(schema: Schema, table: str, child: str, parent: str) -> str:

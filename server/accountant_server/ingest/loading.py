@@ -1,125 +1,190 @@
-"""One load, all or nothing: a file's rows become a new version of a table."""
+"""One load: a file's rows join or replace those of a table, in new files of a workspace."""
 
-import hashlib
-import secrets
-import shutil
-from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Collection, Generator, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
+from typing import Literal, NamedTuple
 
-import duckdb
 import pyarrow as pa
 
-from accountant_server.engines.heavy_units import write_facts
+from accountant_server.engines.unit_split import all_rows, identifier, key_parts
 from accountant_server.errors import InvalidRequest
-from accountant_server.ingest import cell_record as cells
-from accountant_server.ingest import storage
-from accountant_server.ingest.files.batches import quoted
-from accountant_server.ingest.files.converting import Converter
-from accountant_server.ingest.files.formats import read_batches
+from accountant_server.ingest import cell_record, keys
 from accountant_server.ingest.files.options import FileOptions
+from accountant_server.ingest.files.reading import read_table
 from accountant_server.ingest.screening import Screen
-from accountant_server.kernel.schema import Schema, Table
+from accountant_server.ingest.segments import Segments, stage
+from accountant_server.ingest.storage import DamagedFile
+from accountant_server.kernel.schema import Column
+from accountant_server.ledger.catalog import CellRecord
 
 
-@dataclass(frozen=True)
+class Upload(NamedTuple):
+    path: Path
+    name: str  # its ending tells the format
+    options: FileOptions = FileOptions()
+
+
+class Mode(NamedTuple):
+    kind: Literal["append", "replace", "upsert"]
+    periods: Collection[date] | None = None  # the first days of those that may change. None: all
+    level: bool = False
+
+
+@dataclass
 class LoadReport:
-    """True counts, for the administrator alone. The dictionaries leave out columns with none."""
+    """True counts, for the steward alone. The dictionaries leave out what has none."""
 
-    version: str
-    rows_loaded: int
-    rows_in_table: int
-    rows_without_unit: int
-    outside_bounds: dict[str, int]
-    undeclared_values: dict[str, int]
-    units_over_limit: int  # in the whole table, as is the next
-    rows_over_limit: int
-
-
-def import_file(
-    data_folder: Path,
-    schema: Schema,
-    table: str,
-    file: Path,
-    file_name: str,
-    options: FileOptions,
-    append_to: str | None,
-    memory_limit: str = "2GB",
-) -> LoadReport:
-    """Writes a durable new version, or leaves nothing. The caller holds the dataset's lock."""
-    declared = schema.tables.get(table)
-    if declared is None or declared.source:
-        raise InvalidRequest(f'"{schema.name}" has no table {quoted(table)} that takes a file.')
-    version = secrets.token_hex(16)
-    screen = Screen(schema, table)
-    record = None if declared.public else cells.record_name(schema)
-    with _scratch_folder(data_folder, schema.name) as scratch:
-        if append_to:
-            shutil.copyfile(data_folder / f"{append_to}.duckdb", scratch / "version.duckdb")
-        with _database(scratch / "version.duckdb", memory_limit) as connection:
-            if append_to:
-                storage.require_same_columns(connection, declared)
-            else:
-                storage.create_rows(connection, declared)
-            with closing(_rows(file, file_name, options, declared, screen)) as rows:
-                storage.insert_rows(connection, declared, rows)
-            (rows_in_table,) = storage.one_row(connection, "SELECT count(*) FROM rows")
-            units_over_limit, rows_over_limit = write_facts(connection, schema, declared)
-            if record:
-                cells.write_record(connection, schema, data_folder / record, scratch / record)
-            connection.execute("CHECKPOINT")
-        # The record goes first, so that no version ever holds a unit that it lacks.
-        if record:
-            storage.move_durably(scratch / record, data_folder / record)
-        storage.move_durably(scratch / "version.duckdb", data_folder / f"{version}.duckdb")
-    return LoadReport(
-        version,
-        screen.rows_loaded,
-        rows_in_table,
-        screen.rows_without_unit,
-        dict(+screen.outside_bounds),
-        dict(+screen.undeclared_values),
-        units_over_limit,
-        rows_over_limit,
-    )
+    rows_loaded: int = 0
+    rows_in_table: int = 0
+    rows_replaced: int = 0
+    rows_without_unit: int = 0
+    rows_not_open: int = 0
+    outside_bounds: dict[str, int] = field(default_factory=dict)
+    undeclared_values: dict[str, int] = field(default_factory=dict)
+    orphans: dict[str, int] = field(default_factory=dict)
+    units_over_limit: int = 0  # in the whole table, as is the next
+    rows_over_limit: int = 0
+    notes: list[str] = field(default_factory=list)
 
 
-def _rows(
-    file: Path, file_name: str, options: FileOptions, table: Table, screen: Screen
-) -> Generator[pa.RecordBatch, None, None]:
-    read = partial(read_batches, file, file_name, options, list(table.columns))
-    converter = Converter(table.columns, options, read)
-    with closing(read()) as batches:
-        for batch in batches:
-            yield screen.keep(batch, {n: converter.convert(batch, n) for n in table.columns})
-    converter.finish()
+class Import:
+    """Reads the file at once. `apply` then changes `tables`, which are all that can be queried."""
 
+    def __init__(self, target: Segments, tables: Mapping[str, Segments], upload: Upload) -> None:
+        self._target, self._space, self._schema = target, target.space, target.schema
+        self.tables, self.report = dict(tables), LoadReport()
+        name, report = target.table, self.report
+        declared, screen = self._schema.tables[name], Screen(self._schema, name)
+        with closing(self._batches(upload, screen)) as batches:
+            self._staged = stage(self._space, declared.columns, batches)
+        report.rows_loaded, report.rows_without_unit = screen.rows_loaded, screen.rows_without_unit
+        report.outside_bounds = dict(+screen.outside_bounds)
+        report.undeclared_values = dict(+screen.undeclared_values)
+        if link := declared.belongs_to:
+            self._staged = keys.resolved(target, tables[link.table], self._rows)
+            report.rows_loaded = self._space.count(self._rows)
+            self._report_orphans(name, screen.rows_loaded - report.rows_loaded)
 
-@contextmanager
-def _scratch_folder(data_folder: Path, dataset: str) -> Iterator[Path]:
-    """One for each dataset, so that a load clears what a crash left of the one before."""
-    scratch = data_folder / f"{hashlib.sha256(dataset.encode()).hexdigest()[:32]}.loading"
-    shutil.rmtree(scratch, ignore_errors=True)
-    scratch.mkdir(mode=0o700, parents=True)
-    try:
-        yield scratch
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+    @property
+    def _rows(self) -> str:
+        return f"{self._space.place(self._staged)}.light"
 
+    def _batches(self, upload: Upload, screen: Screen) -> Generator[pa.RecordBatch, None, None]:
+        table = self._schema.tables[self._target.table]
+        named = [*self._target.unit, *table.key, *(table.belongs_to.on if table.belongs_to else ())]
+        identifying = [name for name in table.columns if name in named]
+        read = read_table(*upload, table, self.report.notes, identifying, self._space.scratch)
+        with closing(read):
+            for batch, columns in read:
+                yield screen.keep(batch, columns)
 
-@contextmanager
-def _database(path: Path, memory_limit: str) -> Iterator[duckdb.DuckDBPyConnection]:
-    """Past `memory_limit`, DuckDB spills to a folder beside the file."""
-    try:
-        with duckdb.connect(
-            str(path), config={"memory_limit": memory_limit, "autoinstall_known_extensions": False}
-        ) as connection:
-            connection.execute("SET enable_progress_bar = false")
-            yield connection
-    except duckdb.OutOfMemoryException:
-        raise InvalidRequest(
-            f"The load needs more than the server's memory limit of {memory_limit}, or more disk"
-            " space than it has. Raise the limit, or declare fewer columns."
-        ) from None
+    def digest(self) -> str:
+        """The same for the same rows, in any order and any format."""
+        names = sorted(self._schema.tables[self._target.table].columns)
+        row = f"hash(hash({', '.join(map(identifier, names))}))"
+        return str(self._space.run(f"SELECT count(*), sum({row}) FROM {self._rows}"))
+
+    def apply(
+        self, mode: Mode, through: date | None, record: CellRecord | None
+    ) -> CellRecord | None:
+        """Gives the record of cells afterwards. `through` is the dataset's date afterwards."""
+        name, schema, report = self._target.table, self._schema, self.report
+        self._check_periods(mode, through)
+        self.tables[name] = self._kept(mode)
+        if mode.level and record and self._target.unit:
+            self._move_units()
+        keys.require_keys(self.tables[name], self._rows)
+        loaded = self.tables[name] = self.tables[name].extended(self._staged)
+        report.rows_in_table = self._space.count(loaded.rows)
+        report.units_over_limit, report.rows_over_limit = loaded.over_limit()
+        for child in schema.descendants(name) if mode.kind != "append" else ():
+            parent = self.tables.get(schema.ancestors(child)[0])
+            if parent and child in self.tables:
+                self.tables[child], orphans = keys.following(self.tables[child], parent)
+                self._report_orphans(child, orphans)
+        if record is None:
+            return None
+        if mode.level:
+            rows = {table: stored.rows for table, stored in self.tables.items() if stored.unit}
+            record = cell_record.new_record(schema)
+        else:
+            rows = {name: self._rows} if self._target.unit else {}
+        homes = [cell_record.homes_in(schema, *each) for each in rows.items()]
+        return cell_record.extended(self._space, schema, record, homes) if homes else record
+
+    def _period(self) -> dict[str, Column]:
+        """The table's period column by its stored name, if it has one."""
+        schema, table = self._schema, self._target.table
+        name = None if schema.tables[table].public else schema.period_column
+        return {schema.stored_name(table, name): schema.partition[name]} if name else {}
+
+    def _check_periods(self, mode: Mode, through: date | None) -> None:
+        if not (period := self._period()):
+            return
+        [start] = key_parts(period, "r")
+        counts = self._space.run(
+            f"SELECT {start}, count(*) FROM {self._rows} r GROUP BY 1 ORDER BY 1"
+        )
+        for day, rows in counts:
+            if day and (through is None or day > through):
+                self.report.rows_not_open += rows
+            is_allowed = mode.periods is None or (
+                day in mode.periods if day else mode.kind == "append"
+            )
+            if not is_allowed:
+                raise InvalidRequest(
+                    f"The file has rows {f'for the period from {day}' if day else 'with no date'},"
+                    " which this load may not change. "
+                    + (
+                        "To add rows to periods that were complete, give --restate, and name them"
+                        " with --since and --until so that the others stay free."
+                        if mode.kind == "append"
+                        else "Widen --since and --until, or leave those rows out."
+                    )
+                )
+        if closed := self.report.rows_not_open:
+            self.report.notes.append(
+                f"No query counts {closed:,} of these rows yet: "
+                + (f"the dataset is open through {through}" if through else "no period is open")
+                + ". Open their periods with --through on a load, or with loaded_through in"
+                " `dataset update`."
+            )
+
+    def _kept(self, mode: Mode) -> Segments:
+        """The table's earlier rows that stay."""
+        old, space = self._target, self._space
+        if mode.kind == "append" or not old.files:
+            return old
+        if mode.kind == "upsert":
+            table = self._schema.tables[old.table]
+            kept = old.without(old.unit or {n: table.columns[n] for n in table.key}, self._rows)
+        elif mode.periods is not None:
+            [name] = period = self._period()
+            space.run(
+                f"CREATE TEMP TABLE periods AS SELECT unnest(?::DATE[]) AS {identifier(name)}",
+                list(mode.periods),
+            )
+            kept = old.without(period, "periods")
+        else:
+            with suppress(DamagedFile):  # replacing them is the remedy
+                places = [space.place(file, checked=False) for file in old.files]
+                self.report.rows_replaced = space.count(all_rows(places))
+            return old.emptied()
+        self.report.rows_replaced = space.count(old.rows) - space.count(kept.rows)
+        return kept
+
+    def _move_units(self) -> None:
+        for name, stored in self.tables.items():
+            if stored.unit:
+                self.tables[name] = cell_record.moved(stored, self._target.table, self._rows)
+                if list(self.tables[name].files) != list(stored.files):
+                    self.report.notes.append(
+                        f'Earlier rows of "{name}" moved with their units to new cells.'
+                    )
+
+    def _report_orphans(self, table: str, rows: int) -> None:
+        if rows:
+            self.report.orphans[table] = rows

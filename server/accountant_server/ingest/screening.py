@@ -1,4 +1,4 @@
-"""Holds converted rows to their declarations, and counts what the administrator should know."""
+"""Holds converted rows to their declarations, and counts what the steward should know."""
 
 from calendar import monthrange
 from collections import Counter
@@ -7,6 +7,7 @@ from datetime import date, timedelta
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from accountant_server.engines.unit_split import unit_of
 from accountant_server.ingest.files.batches import Batch
 from accountant_server.ingest.files.converting import ARROW_TYPES, refuse_first
 from accountant_server.kernel.schema import Column, Schema
@@ -15,11 +16,9 @@ from accountant_server.kernel.schema import Column, Schema
 class Screen:
     def __init__(self, schema: Schema, table: str) -> None:
         self._columns = schema.tables[table].columns
-        private = not schema.tables[table].public
-        self._unit = schema.unit if private else ()
-        self._periods = {
-            name: column for name, column in schema.partition.items() if private and column.period
-        }
+        self._unit = unit_of(schema, table).keys() & self._columns.keys()
+        period = None if schema.tables[table].public else schema.period_column
+        self._period = period and schema.stored_name(table, period)
         self._declared = {
             name: pa.array(column.values, ARROW_TYPES[column.type])
             for name, column in self._columns.items()
@@ -57,7 +56,7 @@ class Screen:
         if column.min is not None:
             outside = _outside(values, column.min, column.max)
             self.outside_bounds[name] += pc.and_(outside, kept).true_count
-        if name in self._periods:
+        if name == self._period:
             # Clamping would put the row in another period, and so in another unit or cell.
             first, last = _days_covered(column)
             refuse_first(

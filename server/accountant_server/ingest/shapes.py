@@ -54,12 +54,9 @@ def shape_of(schema: Schema, table: str, earlier: Sequence[str] = ()) -> list[st
     return [_owner(schema, table), *entries, *_key(schema, table)]
 
 
-def with_verified_key(schema: Schema, table: str, shape: Sequence[str]) -> list[str]:
-    return [*(entry for entry in shape if entry.rsplit(" ", 2)[0] != _KEY), *_key(schema, table)]
-
-
-def has_column(shape: Sequence[str], name: str) -> bool:
-    return folded_name(name) in _columns(shape)
+def with_key(schema: Schema, table: str, shape: Sequence[str], *, verified: bool) -> list[str]:
+    others = [entry for entry in shape if entry.rsplit(" ", 2)[0] != _KEY]
+    return [*others, *(_key(schema, table) if verified else ())]
 
 
 def misfit(schema: Schema, table: str, shape: Sequence[str]) -> str | None:

@@ -163,6 +163,10 @@ class Column(_Section):
             return None
         return keys if self.required else (*keys, None)
 
+    def period_of(self, day: date) -> date:
+        """The first day of the period that holds a day."""
+        return _period_starts(day, day, self.period or "day")[0]
+
     @cached_property
     def _places(self) -> dict[Value | None, int]:
         return {key: place for place, key in enumerate(self.cell_keys or ())}
@@ -276,6 +280,11 @@ class Schema(_Section):
                 raise ValueError(f'table "{link.table}" belongs to itself, and so to no unit')
             chain.append(link.table)
         return chain[1:]
+
+    def descendants(self, table: str) -> list[str]:
+        """The tables that reach their unit through a table, each after its parent."""
+        found = [name for name in self.tables if table in self.ancestors(name)]
+        return sorted(found, key=lambda name: len(self.ancestors(name)))
 
     def stored_name(self, table: str, name: str) -> str:
         """Where a private table keeps a column of the unit or of the partition."""

@@ -1,8 +1,9 @@
 """A dataset's account: what it has spent, and where its journal ends."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 
 import orjson
 from sqlalchemy import bindparam, select
@@ -70,6 +71,26 @@ class Account:
         else:
             self.cells.add(cells, cost)
             self.peak = highest([self.peak, self.cells.fullest(cells)])
+
+    def level(self, axes: Sequence[Sequence[int]]) -> Cost:
+        """Charges each cell up to the fullest that a unit could come from. Gives the largest rise.
+
+        `axes` has, for each partition column, its number of keys and whether units can move along
+        it. No unit has lost more than its cell has spent. A unit can reach only the cells that
+        agree with its own on the other columns, and each of those now shows at least that much.
+        This must share one commit with the move: a charge in between would fall on the cell that
+        the unit then leaves. The rise counts in `total`, so a restore cannot undo it.
+        """
+        groups = list(product(*([0] * size if moves else range(size) for size, moves in axes)))
+        before = list(self.cells.each(len(groups)))
+        fullest: dict[tuple[int, ...], Cost] = {}
+        for group, spend in zip(groups, before, strict=True):
+            fullest[group] = highest([spend, fullest.get(group, FREE)])
+        after = [fullest[group] for group in groups]
+        self.cells.raise_to(after)
+        rise = highest(map(Cost.minus, after, before))
+        self.total = self.total.plus(rise)
+        return rise
 
     def to_row(self) -> dict[str, object]:
         return {

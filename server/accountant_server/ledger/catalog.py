@@ -1,6 +1,9 @@
 """The stored datasets."""
 
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
+from datetime import date
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import orjson
@@ -32,6 +35,10 @@ class Load(NamedTuple):
     appends: int = 0  # since the first segment was written
     empty: bool = False
 
+    def version_from(self, day: date) -> str:
+        """Of the period that starts on that day."""
+        return self.periods[bisect_right(self.periods, str(day), key=itemgetter(0)) - 1][1]
+
 
 class CellRecord(NamedTuple):
     """Names the record of cells in force, so that no other can pass for it."""
@@ -57,6 +64,12 @@ class DatasetRecord(NamedTuple):
     loads: Mapping[str, Load]  # by table
     archived: bool
     cells: CellRecord | None = None
+
+    @property
+    def files(self) -> set[str]:
+        """All that it refers to in the data folder."""
+        rows = {file for load in self.loads.values() for file in load.files}
+        return rows.union(self.cells.files if self.cells else ())
 
 
 def read_datasets(session: Session, name: str | None = None) -> dict[str, DatasetRecord]:

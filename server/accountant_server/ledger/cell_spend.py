@@ -6,7 +6,7 @@ those with equal spend share one mask, so a charge costs by the pages that it to
 
 import base64
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 
 import orjson
@@ -110,3 +110,13 @@ class CellSpend:
                     spend[members.bit_length() - 1] = cost
                     members ^= 1 << members.bit_length() - 1
             yield from spend[: part.bit_length()]
+
+    def raise_to(self, spends: Sequence[Cost]) -> None:
+        """Gives the first cells these spends, none of which is below what its cell has."""
+        for number, page, _ in self._touched((1 << len(spends)) - 1):
+            own = spends[number * PAGE_CELLS : (number + 1) * PAGE_CELLS]
+            after: Page = {}
+            for place, spend in enumerate([*own, *[FREE] * (PAGE_CELLS - len(own))]):
+                after[spend] = after.get(spend, 0) | 1 << place
+            if after != page:
+                self._pages[number] = self.changed[number] = after

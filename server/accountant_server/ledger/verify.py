@@ -58,6 +58,8 @@ class _Replay:
         account, cost = self.account, entry.cost
         cells = cells_from_text(detail["cells"]) if "cells" in detail else None
         account.debit(cost, cells, entry.caller if entry.request_id else "")
+        if "level" in detail:
+            account.level(detail["level"])
         if "budget" in detail:
             self.budget = Budget.from_record(detail["budget"])
         if "definition" in detail:

@@ -1,12 +1,11 @@
 """One revision of a dataset, as requests see it."""
 
-from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
-from operator import itemgetter
 
+from accountant_server.ingest.cell_record import declarations, movable_columns
 from accountant_server.ingest.shapes import misfit
 from accountant_server.kernel.accounting.budget import Budget
 from accountant_server.kernel.schema import Schema
@@ -35,13 +34,20 @@ class Dataset:
     @cached_property
     def loads(self) -> dict[str, Load]:
         """Of the imported tables that can be queried."""
-        return {
-            name: load
-            for name, table in self.schema.tables.items()
-            if not table.source
-            and (load := self.record.loads.get(name))
-            and not misfit(self.schema, name, load.shape)
-        }
+        return {name: load for name, load in self.record.loads.items() if not self.fault_of(name)}
+
+    def fault_of(self, table: str) -> str | None:
+        """Why a table's imported rows cannot be read, in words that follow its name."""
+        if table not in self.record.loads:
+            return "has no data yet"
+        if table not in self.schema.tables or self.schema.tables[table].source:
+            return "has rows but is no longer declared as imported"
+        return misfit(self.schema, table, self.record.loads[table].shape)
+
+    @cached_property
+    def cell_declarations(self) -> str | None:
+        """What the record of cells must have been made under. None where no unit can move."""
+        return declarations(self.schema) if movable_columns(self.schema) else None
 
     @cached_property
     def versions(self) -> dict[str, str]:
@@ -69,7 +75,7 @@ class Dataset:
         if not (load and name and through) or schema.tables[table].public:
             return {}
         return {
-            day: load.periods[bisect_right(load.periods, str(day), key=itemgetter(0)) - 1][1]
+            day: load.version_from(day)
             for day in schema.partition[name].cell_keys or ()
             if isinstance(day, date) and day <= through
         }

@@ -1,33 +1,34 @@
 """Creating and changing datasets. Nothing here can lower a spend."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 
-from accountant_server.errors import InvalidRequest
+from accountant_server.errors import InvalidRequest, Refusal
 from accountant_server.kernel.accounting.amounts import FREE
 from accountant_server.kernel.accounting.budget import Budget
 from accountant_server.kernel.schema import Schema, read_dataset_file
 from accountant_server.ledger.callers import Caller
-from accountant_server.ledger.catalog import DatasetRecord, read_datasets, save_dataset
+from accountant_server.ledger.catalog import DatasetRecord, Load, read_datasets, save_dataset
 from accountant_server.ledger.journal import Event
 from accountant_server.ledger.transaction import Ledger, Transaction
 from accountant_server.service.catalog import CatalogCache
 from accountant_server.service.dataset import Dataset
+from accountant_server.service.definitions import (
+    as_toml,
+    budget_of,
+    loads_under,
+    require_stewards_change,
+    terms,
+)
+from accountant_server.service.quotas import put_quota
 from accountant_server.service.reading import describe, read_budget, unit_in_words
-from accountant_server.service.request import optional
 from accountant_server.service.sources import Sources
 from accountant_server.service.text import checked_caller, checked_reason
+from accountant_server.service.upkeep import Upkeep
+from privacy_accountant.results import optional
 from privacy_accountant.v1 import admin_pb2 as pb
 from privacy_accountant.v1.accountant_pb2 import Dataset as Description
-
-
-def _terms(budget: Budget) -> str:
-    amount = f"epsilon = {budget.epsilon!r}"
-    if budget.rho is not None:
-        amount += f" (rho = {budget.rho:g})"
-    return f"{amount}, delta = {budget.delta!r}, reserve = {budget.reserve!r}"
 
 
 def _fixed(schema: Schema, budget: Budget) -> dict[str, object]:
@@ -62,18 +63,18 @@ def _require_same_promise(old: Dataset, schema: Schema, budget: Budget) -> None:
             raise InvalidRequest(
                 f'Some of the budget of "{old.name}" is spent, so its {name} cannot change.'
             )
-    if _terms(old.budget) != _terms(budget):
+    if terms(old.budget) != terms(budget):
         raise InvalidRequest(
             f'Some of the budget of "{old.name}" is spent, so the file must state it as it stands:'
-            f" {_terms(old.budget)}. `accountant budget raise` raises it."
+            f" {terms(old.budget)}. `accountant budget raise` raises it."
         )
 
 
-@dataclass(frozen=True)
 class Datasets:
-    ledger: Ledger
-    catalog: CatalogCache
-    sources: Sources
+    def __init__(self, ledger: Ledger, catalog: CatalogCache, sources: Sources) -> None:
+        self.ledger, self.catalog, self.sources = ledger, catalog, sources
+        self.upkeep = Upkeep(ledger, catalog, sources)
+        self.upkeep.tidy()  # before any request meets a file of format 1
 
     def create(self, by: Caller, request: pb.CreateDatasetRequest) -> pb.CreateDatasetResponse:
         schema = read_dataset_file(request.definition)
@@ -84,40 +85,66 @@ class Datasets:
         self.catalog.current().dataset(by, schema.name)
         return pb.UpdateDatasetResponse(dataset=self._define("update", by, schema, request.reason))
 
+    def definition(self, by: Caller, request: pb.GetDefinitionRequest) -> pb.GetDefinitionResponse:
+        dataset = self.catalog.current().dataset(by, request.dataset, even_archived=True)
+        return pb.GetDefinitionResponse(definition=as_toml(dataset))
+
+    def problems(self, name: str) -> list[str]:
+        """For an audit: what is wrong with the dataset's state outside the ledger."""
+        dataset = self.catalog.current().datasets.get(name)
+        if dataset is None or not dataset.record.loads.keys() & dataset.schema.private_tables:
+            return []
+        return list(filter(None, [self.sources.record_fault(dataset)]))
+
     def _define(self, kind: str, by: Caller, schema: Schema, reason: str) -> Description:
         name, section = schema.name, schema.budget
         event = Event(kind, by.name, f"{kind}d the dataset", checked_reason(reason))
-        budget = Budget.create(
-            section.policy, section.epsilon, section.delta, section.rho, section.reserve
-        )
+        budget, definition = budget_of(section), schema.to_record()
         if section.max_share is not None:
             budget.portion(section.max_share)  # refuses one that is out of range
-        self.sources.check(schema)
-        with (
-            self.sources.exclusive(name),
-            self.ledger.transaction([name], create=True) as transaction,
-        ):
-            old = read_datasets(transaction.session, name).get(name)
-            if kind == "create" and old and not old.archived:
-                raise InvalidRequest(
-                    f'"{name}" exists already. `accountant dataset update` changes it.'
+        if by.role == "admin":  # a steward cannot change a live table
+            self.sources.check(schema)
+        with self.sources.exclusive(name):
+            loads: Mapping[str, Load] = {}
+            if old := self.catalog.current().datasets.get(name):
+                if kind == "create" and not old.record.archived:
+                    raise InvalidRequest(
+                        f'"{name}" exists already. `accountant dataset update` changes it.'
+                    )
+                if by.role != "admin":
+                    require_stewards_change(old, schema)
+                dates = filter(None, [old.schema.budget.loaded_through, section.loaded_through])
+                if through := max(dates, default=None) if schema.has_periods else None:
+                    definition["budget"]["loaded_through"] = str(through)
+                if old.record.loads:
+                    with self.sources.data.workspace(name) as space:
+                        loads = loads_under(space, old, schema, through)
+                        space.publish(old.record._replace(loads=loads).files)
+            try:
+                self._save(
+                    event, schema, DatasetRecord(name, "", definition, budget, {}, loads, False)
                 )
-            if old and transaction.accounts[name].total != FREE:
-                _require_same_promise(Dataset(old), schema, budget)
-                budget = old.budget
-            else:
-                transaction.accounts[name].promise = _promise(schema, budget)
-                require_remembered_promise(transaction, name)
-            definition = schema.to_record()
-            through = old and old.definition["budget"].get("loaded_through")
-            if through and schema.has_periods:
-                definition["budget"].setdefault("loaded_through", through)
-            quotas, loads = (old.quotas, old.loads) if old else ({}, {})
-            save_dataset(
-                transaction, DatasetRecord(name, "", definition, budget, quotas, loads, False)
-            )
-            transaction.post(name, event, {"budget": budget.to_record(), "definition": definition})
+            finally:
+                if old:
+                    with suppress(Refusal, OSError):  # the next tidying tries again
+                        self.upkeep.collect(name)
         return describe(self.ledger, self.catalog.current().datasets[name])
+
+    def _save(self, event: Event, schema: Schema, record: DatasetRecord) -> None:
+        name = record.name
+        with self.ledger.transaction([name], create=True) as transaction:
+            old = read_datasets(transaction.session, name).get(name)
+            if old and transaction.accounts[name].total != FREE:
+                _require_same_promise(Dataset(old), schema, record.budget)
+                record = record._replace(budget=old.budget)
+            else:
+                transaction.accounts[name].promise = _promise(schema, record.budget)
+                require_remembered_promise(transaction, name)
+            if old:
+                record = record._replace(quotas=old.quotas, cells=old.cells)
+            save_dataset(transaction, record)
+            detail = {"budget": record.budget.to_record(), "definition": record.definition}
+            transaction.post(name, event, detail)
 
     @contextmanager
     def changing(self, by: Caller, name: str) -> Iterator[tuple[Transaction, DatasetRecord]]:
@@ -147,24 +174,10 @@ class Datasets:
         return pb.RaiseBudgetResponse(budget=read_budget(self.ledger, dataset, by))
 
     def set_quota(self, by: Caller, request: pb.SetQuotaRequest) -> pb.SetQuotaResponse:
-        """A caller's spend is counted from its first quota on, even while that quota is lifted.
-
-        The caller need not exist yet, so that its token is never without its limit.
-        """
+        """The caller need not exist yet, so that its token is never without its limit."""
         caller, share = checked_caller(request.caller), optional(request, "share")
-        summary = f"set the quota of {caller} to {'none' if share is None else share}"
-        event = Event("quota", by.name, summary, checked_reason(request.reason))
+        reason = checked_reason(request.reason)
         with self.changing(by, request.dataset) as (transaction, record):
-            spent = transaction.accounts[record.name].quotas.setdefault(caller, FREE)
-            quotas = {name: kept for name, kept in record.quotas.items() if name != caller}
-            if share is not None:
-                if not spent.fits_within(record.budget.portion(share)):
-                    raise InvalidRequest(
-                        f'"{caller}" has already spent {record.budget.share_of(spent):.6g} of the'
-                        " budget, and its quota cannot be less. To stop it, revoke its token."
-                    )
-                quotas[caller] = share
-            save_dataset(transaction, record._replace(quotas=quotas))
-            transaction.post(record.name, event, {"caller": caller, "share": share})
+            put_quota(transaction, record.name, caller, share, by.name, reason)
         dataset = self.catalog.current().datasets[record.name]
         return pb.SetQuotaResponse(budget=read_budget(self.ledger, dataset, by))

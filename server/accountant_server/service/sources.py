@@ -2,11 +2,9 @@
 
 import fcntl
 import os
-import shutil
-import tempfile
 import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
@@ -15,12 +13,14 @@ from accountant_server.engines.duckdb_engine import DuckDb
 from accountant_server.engines.engine import Engine
 from accountant_server.engines.live import LiveSource
 from accountant_server.engines.sandbox import made_up
-from accountant_server.errors import InvalidRequest
-from accountant_server.ingest import FileOptions, LoadReport, import_file
+from accountant_server.errors import InvalidRequest, Unavailable
+from accountant_server.ingest.cell_record import record_fault
+from accountant_server.ingest.storage import DataFolder
 from accountant_server.kernel.schema import Schema
 from accountant_server.service.dataset import Dataset
+from accountant_server.service.uploads import Uploads
 
-_ABANDONED_SECONDS = 86_400
+_LOCK_POLL_SECONDS = 0.02
 # By a URL's scheme: the module in `engines`, which is also the extra with its driver, and class.
 _LIVE_ENGINES = {
     **dict.fromkeys(
@@ -50,11 +50,13 @@ def sandbox_of(dataset: Dataset) -> Engine:
 
 class Sources:
     def __init__(self, home: Path, seconds: float, memory_bytes: int) -> None:
-        self._data, self._uploads, self._locks = home / "data", home / "uploads", home / "locks"
-        for folder in (self._data, self._uploads, self._locks):
-            folder.mkdir(mode=0o700, exist_ok=True)
-        self._memory = f"{memory_bytes}B"
-        self._duckdb = DuckDb(self._data, seconds, self._memory)
+        for folder in ("data", "uploads", "loads", "locks"):
+            (home / folder).mkdir(mode=0o700, exist_ok=True)
+        memory = f"{memory_bytes}B"
+        self.data, self.receipts = DataFolder(home / "data", memory), home / "loads"
+        self.uploads = Uploads(home / "uploads", self.data.require_running)
+        self._locks = home / "locks"
+        self._duckdb = DuckDb(self.data.path, seconds, memory)
         self._seconds = seconds
         self._live: dict[str, LiveSource] = {}  # by URL
 
@@ -62,15 +64,27 @@ class Sources:
         if variable := source_of(dataset.schema, tables):
             return self._live_source(variable).on(dataset.schema)
         for table in sorted(tables):
-            if table not in dataset.versions:
-                stale = table in dataset.record.loads
+            if table not in dataset.loads:
                 raise InvalidRequest(
-                    f'The table "{table}" '
-                    + ("was loaded under another declaration" if stale else "has no data yet")
-                    + ". An administrator loads it with `accountant dataset load`."
-                    " Nothing was charged."
+                    f'The table "{table}" {dataset.fault_of(table)}. A steward loads it with'
+                    " `accountant dataset load`. Nothing was charged."
                 )
-        return self._duckdb.on({table: dataset.versions[table] for table in tables})
+        if any(not dataset.schema.tables[table].public for table in tables) and (
+            fault := self.record_fault(dataset)
+        ):
+            raise InvalidRequest(f"{fault} Nothing was charged.")
+        return self._duckdb.on(dataset.schema, {table: dataset.files[table] for table in tables})
+
+    def record_fault(self, dataset: Dataset) -> str | None:
+        """What stops a dataset that has been loaded and cannot say which cell each unit is in."""
+        declared = dataset.cell_declarations
+        if not (fault := declared and record_fault(self.data.path, declared, dataset.record.cells)):
+            return None
+        return (
+            f'The record of cells of "{dataset.name}" {fault}, so a unit could be given a second'
+            " budget. A steward must put the record or the declaration back, or load a table with"
+            " --level, which charges each cell up to the fullest."
+        )
 
     def check(self, schema: Schema) -> None:
         """Refuses live tables that their source cannot serve as declared."""
@@ -99,38 +113,36 @@ class Sources:
             ) from None
         return self._live.setdefault(url, LiveSource(connect, url, self._seconds))
 
-    def import_file(
-        self,
-        schema: Schema,
-        table: str,
-        file: Path,
-        file_name: str,
-        options: FileOptions,
-        append_to: str | None,
-    ) -> LoadReport:
-        return import_file(
-            self._data, schema, table, file, file_name, options, append_to, self._memory
-        )
-
-    def discard(self, version: str) -> None:
-        (self._data / f"{version}.duckdb").unlink(missing_ok=True)
+    def discard(self, files: Collection[str]) -> None:
+        self.data.delete(files)
+        self._duckdb.tables.forget_deleted()
 
     @contextmanager
-    def exclusive(self, dataset: str) -> Iterator[None]:
-        """Loads and changes of schema take turns, across replicas."""
+    def exclusive(self, dataset: str, *, wait: bool = True) -> Iterator[None]:
+        """Loads, erasures and changes of schema take turns, across replicas."""
         with (self._locks / dataset).open("a") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+            while True:
+                with suppress(BlockingIOError):
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                if not wait:
+                    raise Unavailable(f'"{dataset}" is being changed. Ask again when that ends.')
+                self.data.require_running()
+                time.sleep(_LOCK_POLL_SECONDS)
             yield
 
-    @contextmanager
-    def scratch(self) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory(dir=self._uploads) as folder:
-            yield Path(folder)
-
     def clear_abandoned_uploads(self) -> None:
-        for folder in self._uploads.iterdir():
-            if folder.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
-                shutil.rmtree(folder, ignore_errors=True)
+        """And what else a dead process may have left of rows, or another replica has deleted."""
+        self.uploads.clear_abandoned()
+        for file in self.data.path.glob("spill-*/*"):
+            with suppress(FileNotFoundError):
+                if file.stat().st_mtime < time.time() - 2 * self._seconds:  # no query lives so long
+                    file.unlink()
+        self._duckdb.tables.forget_deleted()
+
+    def stop(self) -> None:
+        """Returns at once. Loads and erasures that have not reached their commit are refused."""
+        self.data.stop()
 
     def close(self) -> None:
         self._duckdb.close()
