@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 from threading import Lock
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from cachetools import TTLCache
@@ -68,7 +68,7 @@ class FlightSql:
     def __init__(self, service: Service) -> None:
         self._service = service
         # Answers between GetFlightInfo and DoGet, by ticket. It only saves a replay.
-        self._unfetched = TTLCache[bytes, _Unfetched](
+        self._unfetched: TTLCache[bytes, _Unfetched] = TTLCache(
             service.answer_bytes, _HANDOVER_SECONDS, getsizeof=lambda kept: kept.size
         )
         self._lock = Lock()
@@ -179,7 +179,7 @@ class FlightSql:
         except InvalidRequest:
             caller = self._service.catalog.current().authenticate(credential)
             has_default = caller.default_share or caller.default_max_error
-            if has_default or any(map(execution.HasField, _COSTS)):
+            if has_default or any(optional(execution, cost) is not None for cost in _COSTS):
                 raise
         self._schema(credential, execution)  # raises where the statement itself is at fault
         raise InvalidRequest(
@@ -202,7 +202,7 @@ class FlightSql:
 
     def _ask(self, credential: str, execution: pb.Execution, *, free: bool = False) -> bytes:
         try:
-            values = sorted((name, from_value(v)) for name, v in execution.parameters.items())
+            values: Any = sorted((n, from_value(v)) for n, v in execution.parameters.items())
         except ValueError:
             raise InvalidRequest("A date or timestamp parameter is out of range.") from None
         request = Request(

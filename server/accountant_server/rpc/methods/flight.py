@@ -19,6 +19,7 @@ from accountant_server.service.core import Service
 SERVICE = pb.DESCRIPTOR.services_by_name["FlightService"]
 
 _MOST_BYTES = 256 << 10  # SQL and parameters together
+_TICKET_BYTES = 8 << 10  # what a ticket adds to them
 
 
 def _handshake(_: object, _requests: object, context: grpc.ServicerContext) -> Iterator[pb.Empty]:
@@ -59,6 +60,6 @@ def methods(service: Service) -> dict[str, Method]:
         "GetFlightInfo": with_headers(_with_headers(flight.get_flight_info)),
         "GetSchema": with_headers(_with_headers(flight.get_schema)),
         "DoAction": with_headers(_with_headers(flight.do_action), detour=_preparing),
-        "DoGet": method(flight.do_get, detour=fetching, max_bytes=2 * _MOST_BYTES),
+        "DoGet": method(flight.do_get, detour=fetching, max_bytes=_MOST_BYTES + _TICKET_BYTES),
         "DoPut": method(flight.do_put),
     }
