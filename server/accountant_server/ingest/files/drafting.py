@@ -62,9 +62,8 @@ _STORED_TYPES: dict[ColumnType, tuple[str, ...]] = {
 _CODE = r"^\s*(0\d+|\d{19,})\s*$"  # such as 007, which a number would not keep
 
 
-def draft(files: Path | Sequence[Path], options: FileOptions) -> str:
+def draft(files: Sequence[Path], options: FileOptions) -> str:
     """A table for each file or folder, which loads it under the same `options`."""
-    files = [files] if isinstance(files, Path) else files
     tables: dict[str, str] = {}
     for file in files:
         stem = _stem(file) if _stem(file)[0].isalpha() else f"data_{_stem(file)}"

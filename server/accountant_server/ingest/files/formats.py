@@ -38,12 +38,11 @@ def read_batches(
     file_name: str,
     options: FileOptions,
     wanted: Wanted,
-    notes: list[str] | None = None,
+    notes: list[str],
     scratch: Path | None = None,
 ) -> Generator[Batch, None, None]:
     """Gives at least one batch, which may have no rows."""
     options.check()
-    notes = [] if notes is None else notes
     unpacker = Unpacker(file, scratch)
     for part, stream in unpacker.parts(file_name, _FORMATS, notes):
         name, own_notes = part or file_name, list[str]()
