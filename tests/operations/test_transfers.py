@@ -1,5 +1,6 @@
 """Messages that never come, are too large or are never read, and connections that go silent."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -10,10 +11,12 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest, ServerReflectionResponse
 
 from accountant_server.errors import InvalidRequest as Refused
+from accountant_server.ingest.loading import Import
 from accountant_server.memory import MIB, MemoryShares
 from accountant_server.rpc import tokenless, transfers
 from accountant_server.rpc.parsing import parsed
 from accountant_server.rpc.status import abort, to_failure
+from accountant_server.service.sources import Sources
 from accountant_server.settings import Settings
 from privacy_accountant import Client, Unavailable, transport
 from privacy_accountant.v1 import accountant_pb2 as pb
@@ -217,3 +220,26 @@ def test_a_refusal_keeps_its_code_and_remedy_whatever_it_quotes(text):
             assert {call.code() for call in calls} == {StatusCode.INVALID_ARGUMENT}
             assert calls[0].details().endswith("Do this.")
         listener.stop(0).wait()
+
+
+def test_a_stop_during_an_import_tells_its_client_and_loads_nothing(tmp_path, monkeypatch):
+    importing, stopped = threading.Event(), threading.Event()
+    apply, stop = Import.apply, Sources.stop
+
+    def slow_apply(*given):
+        importing.set()
+        stopped.wait(60)
+        return apply(*given)
+
+    monkeypatch.setattr(Import, "apply", slow_apply)
+    monkeypatch.setattr(Sources, "stop", lambda sources: (stop(sources), stopped.set()))
+    with ExitStack() as outliving, in_process(tmp_path / "home") as server:
+        admin = outliving.enter_context(connect(server))
+        admin.create_dataset(VISITS.format(name="d", epsilon=1))
+        pool = outliving.enter_context(ThreadPoolExecutor(1))
+        load = pool.submit(admin.load, "d", visits_file(tmp_path))
+        importing.wait()
+    with pytest.raises(Unavailable, match="is stopping"):
+        load.result()
+    with in_process(tmp_path / "home") as server, connect(server) as admin:
+        assert not admin.journal("d", kind="load").entries

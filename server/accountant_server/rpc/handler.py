@@ -2,9 +2,7 @@
 
 import logging
 import time
-from base64 import b64decode
-from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,6 +13,7 @@ from accountant_server.errors import InvalidRequest, PermissionDenied, Refusal
 from accountant_server.ledger.callers import Caller
 from accountant_server.rpc.admission import ANONYMOUS, Gate, Lane, RateLimit
 from accountant_server.rpc.cores import Cores
+from accountant_server.rpc.headers import bearer_token
 from accountant_server.rpc.methods.method import Method
 from accountant_server.rpc.metrics import Metrics
 from accountant_server.rpc.parsing import parsed
@@ -70,19 +69,6 @@ class _Call:
             self.received.close()
         while self.gates:
             self.gates.pop().leave(self.caller)
-
-
-def bearer_token(context: grpc.ServicerContext) -> str:
-    """Database drivers send it as the password of basic authentication, with any user name."""
-    for key, value in context.invocation_metadata():
-        if key == "authorization" and isinstance(value, str):
-            scheme, _, given = value.partition(" ")
-            if scheme.lower() == "bearer":
-                return given.strip()
-            if scheme.lower() == "basic":
-                with suppress(ValueError):  # some leave out the padding
-                    return b64decode(f"{given}==").decode().partition(":")[2].strip()
-    return ""
 
 
 def _serialised(response: Message | bytes) -> bytes:
@@ -146,8 +132,9 @@ class Handler:
             call.is_long = True
             shared.cores.spread()
         who = token_hash if method.on_path else caller
-        answer: Callable[..., Any] = method.answer
-        return answer(who, request, call.context) if method.takes_context else answer(who, request)
+        if method.takes_context:
+            return method.answer(who, request, call.context)
+        return method.answer(who, request)
 
     def _authenticate(self, call: _Call, token_hash: str, *, has_token: bool) -> Caller:
         """The path reads the catalog afresh, so here the last one seen is enough to let it in."""

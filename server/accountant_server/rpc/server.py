@@ -108,6 +108,7 @@ def serving(
             yield Running(f"{settings.address.rpartition(':')[0]}:{port}", settings.home)
         finally:
             transfers.stopping = True
+            service.sources.stop()
             server.stop(grace_seconds(settings)).wait()
 
 

@@ -11,8 +11,8 @@ from accountant_server.flight.browsing import LISTINGS
 from accountant_server.flight.executions import own_headers
 from accountant_server.flight.service import ACTIONS, FlightSql
 from accountant_server.flight.wire import unpack
-from accountant_server.rpc import handler
 from accountant_server.rpc.admission import Lane
+from accountant_server.rpc.headers import bearer_token
 from accountant_server.rpc.methods.method import ANALYSTS, Method
 from accountant_server.service.core import Service
 
@@ -24,7 +24,7 @@ _TICKET_BYTES = 8 << 10  # what a ticket adds to them
 
 def _handshake(_: object, _requests: object, context: grpc.ServicerContext) -> Iterator[pb.Empty]:
     """A driver that was given a password asks here for the token to use. It is the password."""
-    context.send_initial_metadata((("authorization", f"Bearer {handler.bearer_token(context)}"),))
+    context.send_initial_metadata((("authorization", f"Bearer {bearer_token(context)}"),))
     yield pb.Empty()
 
 

@@ -18,7 +18,7 @@ class Method(NamedTuple):
     lane: Lane
     # Takes the caller and the request, and gives a message or its bytes. Where the contract has a
     # stream, it takes an iterator of requests, or gives an iterator of replies.
-    answer: Callable[[Any, Any], Any]
+    answer: Callable[..., Any]
     # The request path takes the token's hash in place of the caller, and checks it again itself.
     on_path: bool = False
     # Names a second, narrower lane for a request that turns out to be slow, so that few such
