@@ -66,6 +66,7 @@ def test_the_command_maps_groups(server, name):
     assert name not in token_command(server, "groups", "--json")
 
 
+@pytest.mark.extended
 def test_three_overruns_in_a_day_suspend_until_lifted(tmp_path, database_url, monkeypatch):
     home = tmp_path / "home"
     with (

@@ -18,9 +18,9 @@ with Client() as client:
     client.load(name, rows, replace=True)
     answer = client.query(name, "SELECT site, COUNT(*) FROM stays GROUP BY 1", share=0.5)
     print([(site, round(count)) for site, count in answer.rows])
-    print(round(client.release(name, 7, sensitivity=1, share=0.4).value))
+    print(round(client.release(name, 7, sensitivity=1, share=0.4, unit="person").value))
     try:
-        client.release(name, 7, sensitivity=1, share=0.4)
+        client.release(name, 7, sensitivity=1, share=0.4, unit="person")
     except BudgetExhausted as refusal:
         print(refusal.account)
     client.create_token(name, role="analyst", datasets=name, expires_in=60)

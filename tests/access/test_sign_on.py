@@ -160,6 +160,7 @@ def test_a_newer_token_with_fewer_groups_ends_the_older(sso, provider, group):
         visible(sso, older)
 
 
+@pytest.mark.extended
 def test_first_calls_at_the_same_time_enrol_once(sso, chief, provider, group):
     with ThreadPoolExecutor(6) as pool:
         seen = list(pool.map(visible, [sso] * 6, [provider.token(group, [group])] * 6))
@@ -177,6 +178,7 @@ def test_people_and_tokens_cannot_share_a_name(sso, chief, provider, group):
         chief.rotate_token(f"sso:{group}")
 
 
+@pytest.mark.extended
 def test_a_person_is_shut_out_until_let_in(provider, database_url, tmp_path):
     with signing_on(tmp_path / "home", provider, database_url) as server, connect(server) as admin:
         admin.map_group("staff", role="auditor")
@@ -189,6 +191,7 @@ def test_a_person_is_shut_out_until_let_in(provider, database_url, tmp_path):
         assert visible(server, provider.token("ann", ["staff"])) == []
 
 
+@pytest.mark.extended
 def test_a_restore_gives_no_access_back(provider, tmp_path):
     home, backup = tmp_path / "home", tmp_path / "backup"
     with signing_on(home, provider) as server, connect(server) as admin:

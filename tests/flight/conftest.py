@@ -35,6 +35,13 @@ def token(admin, stays):
     return admin.create_token(uuid.uuid4().hex, role="analyst", datasets=stays, default_share=0.01)
 
 
+@pytest.fixture(scope="session")
+def shared_token(admin, tmp_path_factory):
+    """For tests that spend nothing."""
+    name = ward.create(admin, f"d{uuid.uuid4().hex}", tmp_path_factory.mktemp("stays"))
+    return admin.create_token(name, role="analyst", datasets=name, default_share=0.01)
+
+
 @pytest.fixture
 def db(server, token):
     with driver(server, token) as connection:

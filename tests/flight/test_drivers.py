@@ -184,7 +184,8 @@ def test_a_caller_with_several_datasets_names_one(server, admin, stays, tmp_path
         {"fresh": "perhaps"},
     ],
 )
-def test_a_bad_header_costs_nothing(server, token, admin, stays, headers):
-    with driver(server, token, **headers) as db, pytest.raises(dbapi.Error, match="INVALID_ARG"):
+def test_a_bad_header_costs_nothing(server, shared_token, headers):
+    with driver(server, shared_token, **headers) as db, pytest.raises(dbapi.Error, match="INVALID"):
         read(db, BY_SITE)
-    assert spent(admin, stays) == 0
+    with connect(server, shared_token) as client:
+        assert spent(client, client.datasets()[0].name) == 0

@@ -19,9 +19,9 @@ def client(server):
         yield connection
 
 
-def bearing(token, *headers, **options):
+def bearing(token, **options):
     authorization = (b"authorization", f"Bearer {token}".encode())
-    return flight.FlightCallOptions(headers=[authorization, *headers], **options)
+    return flight.FlightCallOptions(headers=[authorization], **options)
 
 
 def described(message):
@@ -30,12 +30,13 @@ def described(message):
 
 def ticket_for(client, token, sql):
     command = described(pb.CommandStatementQuery(query=sql))
-    info = client.get_flight_info(command, bearing(token, (b"x-accountant-fresh", b"true")))
+    info = client.get_flight_info(command, bearing(token))
     return info.endpoints[0].ticket
 
 
-def test_fetching_twice_pays_once_on_any_replica(server, client, token, admin, stays):
-    ticket = ticket_for(client, token, BY_SITE)
+@pytest.mark.parametrize("executions", [1, 2])  # the second is free, and its answer is not stored
+def test_fetching_twice_pays_once_on_any_replica(server, client, token, admin, stays, executions):
+    *_, ticket = (ticket_for(client, token, BY_SITE) for _ in range(executions))
     tables = [client.do_get(ticket, bearing(token)).read_all() for _ in range(2)]
     with in_process(server.home) as replica, flight.connect(f"grpc://{replica.address}") as other:
         tables.append(other.do_get(ticket, bearing(token)).read_all())
@@ -53,6 +54,7 @@ def test_a_ticket_is_no_credential(client, token, admin, stays):
         client.do_get(ticket_for(client, token, BY_SITE), bearing("pa_wrong")).read_all()
 
 
+@pytest.mark.extended
 def test_a_long_answer_comes_in_batches(client, admin, name, tmp_path):
     columns = "[tables.t.columns]\ng = { type = 'int', min = 1, max = 100000, required = true }"
     admin.create_dataset(budget_only(name) + columns)
@@ -77,11 +79,15 @@ def test_a_long_answer_comes_in_batches(client, admin, name, tmp_path):
         (pb.CommandGetSqlInfo(info=[3, 504, 9999]), "value", [True, '"']),
     ],
 )
-def test_listings_follow_their_filters(client, token, command, column, expected):
-    info = client.get_flight_info(described(command), bearing(token))
-    table = client.do_get(info.endpoints[0].ticket, bearing(token)).read_all()
+def test_listings_follow_their_filters(client, shared_token, command, column, expected):
+    info = client.get_flight_info(described(command), bearing(shared_token))
+    table = client.do_get(info.endpoints[0].ticket, bearing(shared_token)).read_all()
     assert table[column].to_pylist() == expected
-    assert table.schema == info.schema == client.get_schema(info.descriptor, bearing(token)).schema
+    assert (
+        table.schema
+        == info.schema
+        == client.get_schema(info.descriptor, bearing(shared_token)).schema
+    )
 
 
 @pytest.mark.parametrize(
@@ -93,28 +99,30 @@ def test_listings_follow_their_filters(client, token, command, column, expected)
         ([1], "zstd", "without compression"),
     ],
 )
-def test_parameters_that_cannot_be_bound_are_refused(client, token, values, compression, refusal):
+def test_parameters_that_cannot_be_bound_are_refused(
+    client, shared_token, values, compression, refusal
+):
     asked = pb.ActionCreatePreparedStatementRequest(query="SELECT SUM(age * ?) FROM stays")
     action = flight.Action("CreatePreparedStatement", pack(asked))
-    [result] = client.do_action(action, bearing(token))
+    [result] = client.do_action(action, bearing(shared_token))
     prepared = unpack(result.body.to_pybytes()).read(pb.ActionCreatePreparedStatementResult)
     assert pa.ipc.read_schema(pa.py_buffer(prepared.parameter_schema)).names == ["1"]
     handle = prepared.prepared_statement_handle
     command = described(pb.CommandPreparedStatementQuery(prepared_statement_handle=handle))
     row = pa.table({"1": values})
-    options = bearing(token, write_options=pa.ipc.IpcWriteOptions(compression=compression))
+    options = bearing(shared_token, write_options=pa.ipc.IpcWriteOptions(compression=compression))
     with pytest.raises(pa.ArrowInvalid, match=refusal):
         writer, _ = client.do_put(command, row.schema, options)
         with writer:
             writer.write_table(row)
 
 
-def test_what_is_not_flight_sql_is_refused_in_words(client, token):
+def test_what_is_not_flight_sql_is_refused_in_words(client, shared_token):
     for descriptor in (
         flight.FlightDescriptor.for_path("stays"),
         flight.FlightDescriptor.for_command(b"SELECT 1"),
     ):
         with pytest.raises(pa.ArrowInvalid, match="Flight SQL"):
-            client.get_flight_info(descriptor, bearing(token))
+            client.get_flight_info(descriptor, bearing(shared_token))
     with pytest.raises(pa.ArrowInvalid, match="no transactions"):
-        list(client.do_action(flight.Action("BeginTransaction", b""), bearing(token)))
+        list(client.do_action(flight.Action("BeginTransaction", b""), bearing(shared_token)))
