@@ -220,6 +220,7 @@ class Connection:
         if not isinstance(outcome, grpc.RpcError):
             return outcome
         error = errors.from_rpc_error(outcome, self.address)
-        if isinstance(error, errors.Unavailable) and not error.retry_after:
+        is_safe_to_repeat = method in ("LoadTable", "EraseRows")
+        if isinstance(error, errors.Unavailable) and not (error.retry_after or is_safe_to_repeat):
             error.args = (f"{error} The change may have been made: check before repeating it.",)
         raise error

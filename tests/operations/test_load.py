@@ -145,7 +145,10 @@ def test_a_query_past_its_time_or_memory_is_charged_once_and_finished_for_free(t
 
     messages = set()
     for limit in ({"query_seconds": 0.001}, {"query_memory": 10**7}):
-        with in_process(tmp_path / "home", **limit) as server, connect(server) as admin:
+        with (
+            in_process(tmp_path / "home", **limit) as server,
+            connect(server, retry_for=0) as admin,
+        ):
             with pytest.raises(MeasurementFailed) as failure:
                 admin.query("d", **ask)
             messages.add(str(failure.value))
