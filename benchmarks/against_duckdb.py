@@ -20,7 +20,9 @@ def run() -> Section:
         reading, sql = "CREATE OR REPLACE TABLE events AS FROM read_csv(?)", QUERIES[GROUPED_MEAN]
         with duckdb.connect() as database:
             imported, read = in_turns(
-                lambda: ours.measure(lambda: ours.client.load("rows", file), warm=False),
+                lambda: ours.measure(
+                    lambda: ours.client.load("rows", file, replace=True), warm=False
+                ),
                 lambda: measure(lambda: database.execute(reading, [str(file)]), warm=False),
             )
             queried, mean = in_turns(

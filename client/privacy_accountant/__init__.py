@@ -1,17 +1,20 @@
 """The client of the privacy accountant."""
 
-from privacy_accountant.answer import Answer
+from privacy_accountant.answer import Answer, AnswerWarning
 from privacy_accountant.audit_results import (
     CallerUsage,
+    Forecast,
     JournalEntry,
     JournalPage,
+    Raise,
     Reconciliation,
     SpendPoint,
     Usage,
     Verification,
+    WarningCount,
 )
 from privacy_accountant.client import AsyncClient, Client
-from privacy_accountant.dataset_results import Column, Dataset, LoadReport, Table
+from privacy_accountant.dataset_results import Column, Dataset, ErasureReport, LoadReport, Table
 from privacy_accountant.errors import (
     AccountantError,
     AnswerExpired,
@@ -47,12 +50,13 @@ from privacy_accountant.results import (
     Quota,
     Receipt,
 )
-from privacy_accountant.token_results import Caller
+from privacy_accountant.token_results import Caller, Group
 
 __all__ = [
     "AccountantError",
     "Answer",
     "AnswerExpired",
+    "AnswerWarning",
     "Approval",
     "AsyncClient",
     "Budget",
@@ -65,7 +69,10 @@ __all__ = [
     "Dataset",
     "DeadlineExceeded",
     "EpsilonDelta",
+    "ErasureReport",
+    "Forecast",
     "Gaussian",
+    "Group",
     "Guarantee",
     "InvalidRequest",
     "InvalidSettings",
@@ -82,6 +89,7 @@ __all__ = [
     "PermissionDenied",
     "PureEpsilon",
     "Quota",
+    "Raise",
     "Receipt",
     "Reconciliation",
     "Release",
@@ -93,5 +101,6 @@ __all__ = [
     "Unavailable",
     "Usage",
     "Verification",
+    "WarningCount",
     "Zcdp",
 ]

@@ -2,7 +2,7 @@
 
 import html
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from typing import TYPE_CHECKING, Any, Self
 
@@ -24,6 +24,14 @@ _FROM_INTEGER: dict[int, Callable[[int], Any]] = {
 }
 
 
+@dataclass(frozen=True, slots=True)
+class AnswerWarning:
+    code: str
+    """Such as "past_limit", "clamped" or "clipped"."""
+    columns: list[str]
+    message: str
+
+
 @dataclass(slots=True, repr=False)
 class Answer:
     """A noisy table. A dry run has columns and no rows."""
@@ -41,6 +49,9 @@ class Answer:
     mechanism: NoiseKind
     sandbox: bool
     receipt: Receipt
+    warnings: list[AnswerWarning] = field(default_factory=list)
+    population: bool = False
+    """The intervals allow for sampling error as well as noise."""
 
     @classmethod
     def read(cls, response: wire.QueryResponse) -> Self:
@@ -63,6 +74,8 @@ class Answer:
             mechanism=NOISE_NAMES[response.mechanism],
             sandbox=response.sandbox,
             receipt=Receipt.read(response.receipt),
+            warnings=[AnswerWarning(w.code, w.columns[:], w.message) for w in response.warnings],
+            population=response.population,
         )
 
     def flattened(self, *, intervals: bool) -> tuple[list[str], list[tuple[Any, ...]]]:

@@ -6,9 +6,8 @@ import random
 import pyarrow as pa
 
 from accountant_server.ingest.files.converting import ARROW_TYPES
+from accountant_server.kernel.periods import DAY, FIRST_DAY, LAST_DAY
 from accountant_server.kernel.schema import Schema
-from accountant_server.sql.expression import FIRST_DAY, LAST_DAY
-from accountant_server.sql.ranges import DAY
 
 _IN_2020 = [18_262, 18_321, 18_400, 18_627]
 ORDINARY = {

@@ -2,17 +2,18 @@
 
 import uuid
 from datetime import date, datetime, timedelta
+from itertools import product
 
 import psycopg
 import pyarrow as pa
 import pyarrow.parquet
 
-from accountant_server.engines.dialect import enclosed
 from accountant_server.engines.duckdb_engine import in_memory
 from accountant_server.engines.live import LiveSource
+from accountant_server.kernel.dialect import enclosed
 from accountant_server.kernel.schema import Schema
-from accountant_server.sql.noisy import gather
 from accountant_server.sql.planner import QueryOptions, plan_query
+from tests.query.exact import Recording
 
 
 def unique_name():
@@ -40,37 +41,28 @@ def plan_of(schema, sql, **options):
 
 
 def batches_of(engine, plan):
-    with engine.open(plan, [True] * len(plan.measurements)) as batches:
-        return list(batches)
+    return Recording(engine, plan)
 
 
-def groups_of(batches):
-    return {group for batch in batches for group in zip(*batch.keys, strict=True)}
+def groups_of(recording):
+    return recording.groups
 
 
 def vectors(plan, *results):
     """For each result, the vectors that would get noise. Private keys are those of any result."""
-    keys = None
-    if plan.selects_keys:
-        groups = set().union(*map(groups_of, results))
-        keys = tuple([group[at] for group in groups] for at in range(len(plan.keys)))
-    wanted = range(len(plan.measurements))
-    return [[v.tolist() for v in gather(plan, each, wanted, keys)] for each in results]
+    groups = set().union(*map(groups_of, results)) if plan.selects_keys else None
+    return [[vector.tolist() for vector in each.vectors(groups)] for each in results]
 
 
 def counts(engine, schema, sql, **options):
-    """The last measurement of a query, by group, without its scale."""
+    """The last measurement of a query, by group, without its scale or its empty groups."""
     plan = plan_of(schema, sql, **options)
-    last = len(plan.measurements) - 1
-    return {
-        group: value / plan.measurements[last].scale
-        for batch in batches_of(engine, plan)
-        for group, [value] in zip(
-            zip(*batch.keys, strict=True) if plan.keys else [()],
-            batch.values[last].tolist(),
-            strict=True,
-        )
-    }
+    recording = batches_of(engine, plan)
+    groups = list(
+        recording.groups if plan.selects_keys else product(*(k.values for k in plan.keys))
+    )
+    found = zip(groups, recording.vectors(groups)[-1].tolist(), strict=True)
+    return {group: n / plan.measurements[-1].scale for group, n in found if n or not group}
 
 
 class DuckDbStore:
@@ -87,7 +79,7 @@ class LiveStore:
         return self.on(schema, **names)
 
     def on(self, schema, **names):
-        return self.source.on(made_live(schema, names))
+        return self.source.on(made_live(schema, names), list(names))
 
 
 class PostgresStore(LiveStore):

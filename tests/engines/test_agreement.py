@@ -4,7 +4,6 @@ import random
 
 import pytest
 
-from accountant_server.sql.evaluation import INEXACT
 from tests.engines.hostile import random_rows, random_schema, to_arrow, with_one_more_unit
 from tests.engines.random_queries import FORMS, LEAVES, accepted_queries
 from tests.engines.stores import DuckDbStore, batches_of, groups_of, plan_of, vectors
@@ -24,7 +23,9 @@ def disagreements(store, schema, tables, plans, inexact_rows=0):
             yield f"keys {odd}: {query}"
             continue
         for measurement, *pair in zip(plan.measurements, *vectors(plan, *results), strict=True):
-            inexact = any(p.operation in INEXACT for term in measurement.terms for p in term.walk())
+            inexact = any(
+                p.operation in ("ln", "exp") for term in measurement.terms for p in term.walk()
+            )
             most = inexact * inexact_rows * measurement.scale
             if any(abs(a - b) > most for a, b in zip(*pair, strict=True)):
                 yield f"{measurement.kind}: {query}"

@@ -7,7 +7,7 @@ import pytest
 
 from accountant_server.engines.postgres import PostgresConnection
 from accountant_server.errors import InvalidRequest, Unavailable
-from accountant_server.sql.expression import to_constant
+from accountant_server.kernel.periods import to_constant
 from tests.engines.stores import LiveStore, counts, plan_of, schema_of, unique_name, vectors
 
 KEYS = "SELECT v, COUNT(*) FROM t GROUP BY v"

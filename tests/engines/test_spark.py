@@ -7,7 +7,7 @@ import pyarrow.parquet
 import pytest
 
 from accountant_server.errors import InvalidRequest
-from accountant_server.sql.expression import to_constant
+from accountant_server.kernel.periods import to_constant
 from tests.engines.stores import counts, plan_of, schema_of, unique_name, vectors
 
 pytestmark = pytest.mark.extended

@@ -8,7 +8,7 @@ from datetime import date, datetime
 import pyarrow as pa
 import pytest
 
-from accountant_server.sql.expression import to_constant
+from accountant_server.kernel.periods import to_constant
 from tests.engines.stores import batches_of, counts, plan_of, schema_of, vectors
 
 X = {"x": {"type": "float", "min": 0, "max": 10}}

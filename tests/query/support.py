@@ -7,17 +7,19 @@ from datetime import date, datetime
 import duckdb
 import pyarrow as pa
 
-from accountant_server.answers.finish import finish, known_errors
+from accountant_server.answers.finish import known_errors
 from accountant_server.answers.quantiles import Quantile
 from accountant_server.engines.duckdb_engine import in_memory
 from accountant_server.ingest.files.converting import ARROW_TYPES
-from accountant_server.kernel.accounting.amounts import FREE
-from accountant_server.kernel.accounting.pricing import Quote
+from accountant_server.kernel.accounting.mechanisms import Measurements
 from accountant_server.kernel.noise.sampler import Noise, Sampler
+from accountant_server.kernel.periods import to_constant
+from accountant_server.kernel.purse import Allowance, Purse, strength_of
 from accountant_server.kernel.schema import read_dataset_file
-from accountant_server.sql.expression import to_constant
-from accountant_server.sql.noisy import add_noise, gather
 from accountant_server.sql.planner import QueryOptions, plan_query
+from accountant_server.strategies.direct import propose_direct
+from accountant_server.strategies.proposal import Context, Offer
+from tests.query.exact import Recording
 
 
 def dataset_file(columns, unit='"row"', limit=None, budget="", more="", name="d", epsilon=1.0):
@@ -69,19 +71,22 @@ class Data:
         self.engine = in_memory(self.schema, self.tables)
 
     def batches(self, plan):
-        with self.engine.open(plan, [True] * len(plan.measurements)) as batches:
-            return list(batches)
+        return Recording(self.engine, plan)
 
     def exact(self, plan):
-        """Each measurement before noise, over the declared groups."""
-        return gather(plan, self.batches(plan), range(len(plan.measurements)), None)
+        """Each measurement before noise."""
+        return self.batches(plan).vectors()
 
-    def run(self, plan, multiplier=1e-13, sampler=None, batches=None):
-        """The result's columns, with noise of `multiplier` times each sensitivity."""
-        noises = [Noise(plan.mechanism, multiplier * m.sensitivity) for m in plan.measurements]
-        quote = Quote(FREE, None, tuple(noises), selection_delta=1e-9)
-        noisy = add_noise(plan, batches or self.batches(plan), quote, sampler or Sampler())
-        return finish(plan, noisy, noises)
+    def run(self, plan, multiplier=1e-13, sampler=None, batches=None, delta=1e-9):
+        """The result's columns, with noise of about `multiplier` times each sensitivity."""
+        recording, count = batches or self.batches(plan), len(plan.measurements)
+        paid = Measurements(plan.mechanism, (1.0,) * count, (multiplier,) * count, 0.0, delta)
+        context = Context(recording.check, lambda _: {}, {}, lambda _: {}, False, 0)
+        proposal = propose_direct(plan, context, Offer(plan.mechanism, strength_of(paid), delta))
+        allowance = Allowance(recording.schema, paid, plan.cells, proposal.work.seconds)
+        secret = (sampler or Sampler())._random_bytes(32)
+        purse = Purse(allowance, recording, secret, (lambda _: sampler) if sampler else Sampler)
+        return proposal.run(purse).answer.columns
 
     def answer(self, sql, **options):
         """The rows, with negligible noise, and numbers to six decimals."""
@@ -146,4 +151,4 @@ def _light_keys(plan, batches):
     if not plan.selects_keys:
         return 0
     scale = plan.measurements[0].scale
-    return sum(int((batch.values[0] <= scale).sum()) for batch in batches if 0 in batch.values)
+    return int((batches.vectors()[0] <= scale).sum())

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from accountant_server.kernel.noise.sampler import Sampler
+from accountant_server.kernel.periods import to_constant
 from accountant_server.sql.bounds import plan_bounds
-from accountant_server.sql.expression import to_constant
 from accountant_server.sql.planner import QueryOptions
 from privacy_accountant import InvalidRequest
 from tests.query.corpus import HIE

@@ -6,12 +6,12 @@ fail less than once in 10⁹.
 
 import numpy as np
 import pytest
+from accountant_server.sql.noisy import add_noise
 
 from accountant_server.answers.finish import finish
 from accountant_server.kernel.accounting.budget import Budget
 from accountant_server.kernel.accounting.pricing import Ask, Part, quote
 from accountant_server.kernel.noise.sampler import Noise, Sampler
-from accountant_server.sql.noisy import add_noise
 from tests.query.support import Data, plan_of, schema_of, table_of
 
 GROUPS, ROWS, TRIALS = 250, 400, 30_000

@@ -6,7 +6,6 @@ from datetime import date
 import pytest
 
 from accountant_server.kernel.schema import read_dataset_file
-from accountant_server.sql.noisy import gather
 from privacy_accountant import InvalidRequest
 from tests.query.corpus import HIE, TPCH
 from tests.query.support import plan_of
@@ -70,7 +69,7 @@ def test_equal_fingerprints_are_equal_sums(request, corpus):
         for plan in plan_of(data.schema, sql), plan_of(data.schema, sql, max_groups=2):
             if plan.selects_keys:
                 continue
-            sums = gather(plan, data.batches(plan), range(len(plan.measurements)), None)
+            sums = data.exact(plan)
             for measurement, vector in zip(plan.measurements, sums, strict=True):
                 seen[measurement.fingerprint].add((measurement.sensitivity, *vector.tolist()))
                 count += 1

@@ -5,6 +5,7 @@ from datetime import date, datetime
 
 import numpy as np
 import pytest
+from accountant_server.sql.noisy import Noisy, add_noise
 
 import privacy_accountant
 from accountant_server.answers.finish import finish
@@ -12,7 +13,6 @@ from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.accounting.amounts import FREE
 from accountant_server.kernel.accounting.pricing import Quote
 from accountant_server.kernel.noise.sampler import Noise, Sampler
-from accountant_server.sql.noisy import Noisy, add_noise
 from tests.harness import ServerProcess
 from tests.query.support import Data, dataset_file, plan_of, rows_of, schema_of, table_of
 

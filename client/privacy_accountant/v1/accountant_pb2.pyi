@@ -256,6 +256,7 @@ class QueryRequest(_message.Message):
     DATASET_FIELD_NUMBER: _builtins.int
     SQL_FIELD_NUMBER: _builtins.int
     BOUNDS_FIELD_NUMBER: _builtins.int
+    REGRESSION_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     EPSILON_FIELD_NUMBER: _builtins.int
     DELTA_FIELD_NUMBER: _builtins.int
@@ -270,6 +271,10 @@ class QueryRequest(_message.Message):
     FRESH_FIELD_NUMBER: _builtins.int
     SANDBOX_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    CLIP_FIELD_NUMBER: _builtins.int
+    POPULATION_FIELD_NUMBER: _builtins.int
+    DIALECT_FIELD_NUMBER: _builtins.int
+    GROUP_SIZE_FIELD_NUMBER: _builtins.int
     dataset: _builtins.str
     sql: _builtins.str
     request_id: _builtins.str
@@ -297,11 +302,23 @@ class QueryRequest(_message.Message):
     """Answer for free from rows made up from the public schema."""
     reason: _builtins.str
     """Why the caller asks, for the journal. Up to 1,000 characters."""
+    clip: _builtins.bool
+    """Find each unit's clip privately, with the declared limits as ceilings."""
+    population: _builtins.bool
+    """Intervals allow for sampling error too, clustered by unit."""
+    dialect: _builtins.str
+    """"postgres", "tsql", "bigquery", "snowflake" or "spark". By default "duckdb"."""
+    group_size: _builtins.float
+    """For a dry run: state each mean's error in a group of this many rows."""
     @_builtins.property
     def bounds(self) -> Global___BoundsQuestion:
         """In place of SQL: suggest bounds. The answer has one row, and the columns min and max for
         a column, or max_rows_per_unit for the table.
         """
+
+    @_builtins.property
+    def regression(self) -> Global___RegressionQuestion:
+        """In place of SQL: fit a regression. The answer has the columns term and estimate."""
 
     @_builtins.property
     def parameters(self) -> _containers.MessageMap[_builtins.str, Global___Value]:
@@ -313,6 +330,7 @@ class QueryRequest(_message.Message):
         dataset: _builtins.str = ...,
         sql: _builtins.str = ...,
         bounds: Global___BoundsQuestion | None = ...,
+        regression: Global___RegressionQuestion | None = ...,
         request_id: _builtins.str = ...,
         epsilon: _builtins.float | None = ...,
         delta: _builtins.float | None = ...,
@@ -327,15 +345,21 @@ class QueryRequest(_message.Message):
         fresh: _builtins.bool = ...,
         sandbox: _builtins.bool = ...,
         reason: _builtins.str = ...,
+        clip: _builtins.bool = ...,
+        population: _builtins.bool = ...,
+        dialect: _builtins.str = ...,
+        group_size: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_epsilon", b"_epsilon", "_max_error", b"_max_error", "_max_groups", b"_max_groups", "_max_rows_per_group", b"_max_rows_per_group", "_share", b"_share", "bounds", b"bounds", "delta", b"delta", "epsilon", b"epsilon", "max_error", b"max_error", "max_groups", b"max_groups", "max_rows_per_group", b"max_rows_per_group", "question", b"question", "share", b"share", "sql", b"sql"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_epsilon", b"_epsilon", "_group_size", b"_group_size", "_max_error", b"_max_error", "_max_groups", b"_max_groups", "_max_rows_per_group", b"_max_rows_per_group", "_share", b"_share", "bounds", b"bounds", "delta", b"delta", "epsilon", b"epsilon", "group_size", b"group_size", "max_error", b"max_error", "max_groups", b"max_groups", "max_rows_per_group", b"max_rows_per_group", "question", b"question", "regression", b"regression", "share", b"share", "sql", b"sql"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_epsilon", b"_epsilon", "_max_error", b"_max_error", "_max_groups", b"_max_groups", "_max_rows_per_group", b"_max_rows_per_group", "_share", b"_share", "bounds", b"bounds", "dataset", b"dataset", "delta", b"delta", "dry_run", b"dry_run", "epsilon", b"epsilon", "fresh", b"fresh", "max_error", b"max_error", "max_groups", b"max_groups", "max_rows_per_group", b"max_rows_per_group", "mechanism", b"mechanism", "parameters", b"parameters", "question", b"question", "reason", b"reason", "request_id", b"request_id", "sandbox", b"sandbox", "share", b"share", "sql", b"sql", "whole_counts", b"whole_counts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_epsilon", b"_epsilon", "_group_size", b"_group_size", "_max_error", b"_max_error", "_max_groups", b"_max_groups", "_max_rows_per_group", b"_max_rows_per_group", "_share", b"_share", "bounds", b"bounds", "clip", b"clip", "dataset", b"dataset", "delta", b"delta", "dialect", b"dialect", "dry_run", b"dry_run", "epsilon", b"epsilon", "fresh", b"fresh", "group_size", b"group_size", "max_error", b"max_error", "max_groups", b"max_groups", "max_rows_per_group", b"max_rows_per_group", "mechanism", b"mechanism", "parameters", b"parameters", "population", b"population", "question", b"question", "reason", b"reason", "regression", b"regression", "request_id", b"request_id", "sandbox", b"sandbox", "share", b"share", "sql", b"sql", "whole_counts", b"whole_counts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__delta: _TypeAlias = _typing.Literal["delta"]  # noqa: Y015
     _WhichOneofArgType__delta: _TypeAlias = _typing.Literal["_delta", b"_delta"]  # noqa: Y015
     _WhichOneofReturnType__epsilon: _TypeAlias = _typing.Literal["epsilon"]  # noqa: Y015
     _WhichOneofArgType__epsilon: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon"]  # noqa: Y015
+    _WhichOneofReturnType__group_size: _TypeAlias = _typing.Literal["group_size"]  # noqa: Y015
+    _WhichOneofArgType__group_size: _TypeAlias = _typing.Literal["_group_size", b"_group_size"]  # noqa: Y015
     _WhichOneofReturnType__max_error: _TypeAlias = _typing.Literal["max_error"]  # noqa: Y015
     _WhichOneofArgType__max_error: _TypeAlias = _typing.Literal["_max_error", b"_max_error"]  # noqa: Y015
     _WhichOneofReturnType__max_groups: _TypeAlias = _typing.Literal["max_groups"]  # noqa: Y015
@@ -344,12 +368,14 @@ class QueryRequest(_message.Message):
     _WhichOneofArgType__max_rows_per_group: _TypeAlias = _typing.Literal["_max_rows_per_group", b"_max_rows_per_group"]  # noqa: Y015
     _WhichOneofReturnType__share: _TypeAlias = _typing.Literal["share"]  # noqa: Y015
     _WhichOneofArgType__share: _TypeAlias = _typing.Literal["_share", b"_share"]  # noqa: Y015
-    _WhichOneofReturnType_question: _TypeAlias = _typing.Literal["sql", "bounds"]  # noqa: Y015
+    _WhichOneofReturnType_question: _TypeAlias = _typing.Literal["sql", "bounds", "regression"]  # noqa: Y015
     _WhichOneofArgType_question: _TypeAlias = _typing.Literal["question", b"question"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__delta) -> _WhichOneofReturnType__delta | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__epsilon) -> _WhichOneofReturnType__epsilon | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__group_size) -> _WhichOneofReturnType__group_size | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_error) -> _WhichOneofReturnType__max_error | None: ...
     @_typing.overload
@@ -362,6 +388,60 @@ class QueryRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType_question) -> _WhichOneofReturnType_question | None: ...
 
 Global___QueryRequest: _TypeAlias = QueryRequest  # noqa: Y015
+
+@_typing.final
+class RegressionQuestion(_message.Message):
+    """Asks for a linear or logistic regression."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SQL_FIELD_NUMBER: _builtins.int
+    sql: _builtins.str
+    """Selects rows. Its first column is the outcome, and a bool one makes the fit logistic."""
+    def __init__(
+        self,
+        *,
+        sql: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sql", b"sql"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RegressionQuestion: _TypeAlias = RegressionQuestion  # noqa: Y015
+
+@_typing.final
+class AnswerWarning(_message.Message):
+    """Something that the reader of an answer must know."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CODE_FIELD_NUMBER: _builtins.int
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    code: _builtins.str
+    """Such as "past_limit", "clamped" or "clipped"."""
+    message: _builtins.str
+    """What happened, and what to do."""
+    @_builtins.property
+    def columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names of the columns that it concerns."""
+
+    def __init__(
+        self,
+        *,
+        code: _builtins.str = ...,
+        columns: _abc.Iterable[_builtins.str] | None = ...,
+        message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "columns", b"columns", "message", b"message"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AnswerWarning: _TypeAlias = AnswerWarning  # noqa: Y015
 
 @_typing.final
 class BoundsQuestion(_message.Message):
@@ -468,15 +548,21 @@ class QueryResponse(_message.Message):
     MECHANISM_FIELD_NUMBER: _builtins.int
     THRESHOLD_FIELD_NUMBER: _builtins.int
     SANDBOX_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
+    POPULATION_FIELD_NUMBER: _builtins.int
     mechanism: Global___NoiseKind.ValueType
     threshold: _builtins.float
     """Where keys were selected privately: the noisy weighted count of units that a key had to pass."""
     sandbox: _builtins.bool
     """The rows are made up, and say nothing about the real data."""
+    population: _builtins.bool
+    """The intervals allow for sampling error as well as noise."""
     @_builtins.property
     def columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___AnswerColumn]: ...
     @_builtins.property
     def receipt(self) -> Global___Receipt: ...
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedCompositeFieldContainer[Global___AnswerWarning]: ...
     def __init__(
         self,
         *,
@@ -485,10 +571,12 @@ class QueryResponse(_message.Message):
         mechanism: Global___NoiseKind.ValueType = ...,
         threshold: _builtins.float | None = ...,
         sandbox: _builtins.bool = ...,
+        warnings: _abc.Iterable[Global___AnswerWarning] | None = ...,
+        population: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_threshold", b"_threshold", "receipt", b"receipt", "threshold", b"threshold"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_threshold", b"_threshold", "columns", b"columns", "mechanism", b"mechanism", "receipt", b"receipt", "sandbox", b"sandbox", "threshold", b"threshold"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_threshold", b"_threshold", "columns", b"columns", "mechanism", b"mechanism", "population", b"population", "receipt", b"receipt", "sandbox", b"sandbox", "threshold", b"threshold", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__threshold: _TypeAlias = _typing.Literal["threshold"]  # noqa: Y015
     _WhichOneofArgType__threshold: _TypeAlias = _typing.Literal["_threshold", b"_threshold"]  # noqa: Y015
@@ -621,7 +709,9 @@ class ReleaseRequest(_message.Message):
 
     @_builtins.property
     def cells(self) -> _containers.RepeatedCompositeFieldContainer[Global___CellSelector]:
-        """The only cells of `dataset` that the values depend on. Empty: all of them."""
+        """The only cells of `dataset` that the values depend on. Empty: all of them, which a dataset with
+        periods refuses. One selector with no keys says all.
+        """
 
     def __init__(
         self,
@@ -941,6 +1031,7 @@ class ChargeRequest(_message.Message):
     CELLS_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    CALL_ID_FIELD_NUMBER: _builtins.int
     dataset: _builtins.str
     request_id: _builtins.str
     """As in QueryRequest."""
@@ -948,6 +1039,8 @@ class ChargeRequest(_message.Message):
     """The most delta that pricing may use. By default, in proportion to the rest of the cost."""
     dry_run: _builtins.bool
     reason: _builtins.str
+    call_id: _builtins.str
+    """Random for each call of the client, and the same for its retries. No part of the request's identity."""
     @_builtins.property
     def other_datasets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """All are debited, or none."""
@@ -987,10 +1080,11 @@ class ChargeRequest(_message.Message):
         cells: _abc.Iterable[Global___CellSelector] | None = ...,
         dry_run: _builtins.bool = ...,
         reason: _builtins.str = ...,
+        call_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "delta", b"delta", "epsilon_delta", b"epsilon_delta", "gaussian", b"gaussian", "laplace", b"laplace", "mechanism", b"mechanism", "pure_epsilon", b"pure_epsilon", "training_run", b"training_run", "zcdp", b"zcdp"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "cells", b"cells", "dataset", b"dataset", "delta", b"delta", "dry_run", b"dry_run", "epsilon_delta", b"epsilon_delta", "gaussian", b"gaussian", "laplace", b"laplace", "mechanism", b"mechanism", "other_datasets", b"other_datasets", "pure_epsilon", b"pure_epsilon", "reason", b"reason", "request_id", b"request_id", "training_run", b"training_run", "unit", b"unit", "zcdp", b"zcdp"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "call_id", b"call_id", "cells", b"cells", "dataset", b"dataset", "delta", b"delta", "dry_run", b"dry_run", "epsilon_delta", b"epsilon_delta", "gaussian", b"gaussian", "laplace", b"laplace", "mechanism", b"mechanism", "other_datasets", b"other_datasets", "pure_epsilon", b"pure_epsilon", "reason", b"reason", "request_id", b"request_id", "training_run", b"training_run", "unit", b"unit", "zcdp", b"zcdp"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__delta: _TypeAlias = _typing.Literal["delta"]  # noqa: Y015
     _WhichOneofArgType__delta: _TypeAlias = _typing.Literal["_delta", b"_delta"]  # noqa: Y015
@@ -1011,6 +1105,9 @@ class ChargeResponse(_message.Message):
 
     RECEIPT_FIELD_NUMBER: _builtins.int
     OTHER_RECEIPTS_FIELD_NUMBER: _builtins.int
+    CALL_ID_FIELD_NUMBER: _builtins.int
+    call_id: _builtins.str
+    """The call_id of the call that was approved."""
     @_builtins.property
     def receipt(self) -> Global___Receipt: ...
     @_builtins.property
@@ -1020,10 +1117,11 @@ class ChargeResponse(_message.Message):
         *,
         receipt: Global___Receipt | None = ...,
         other_receipts: _abc.Iterable[Global___Receipt] | None = ...,
+        call_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["receipt", b"receipt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["other_receipts", b"other_receipts", "receipt", b"receipt"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "other_receipts", b"other_receipts", "receipt", b"receipt"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1454,6 +1552,7 @@ class Dataset(_message.Message):
     TABLES_FIELD_NUMBER: _builtins.int
     ARCHIVED_FIELD_NUMBER: _builtins.int
     LOADED_THROUGH_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     description: _builtins.str
     unit_description: _builtins.str
@@ -1464,6 +1563,8 @@ class Dataset(_message.Message):
     archived: _builtins.bool
     loaded_through: _builtins.str
     """ISO 8601. Later periods are neither read nor charged by queries."""
+    problem: _builtins.str
+    """Only in ListDatasets: why this dataset cannot be used now. Its fraction_remaining is then 0."""
     @_builtins.property
     def unit(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The unit's key columns; empty for a row."""
@@ -1487,10 +1588,11 @@ class Dataset(_message.Message):
         tables: _abc.Iterable[Global___Dataset.Table] | None = ...,
         archived: _builtins.bool = ...,
         loaded_through: _builtins.str = ...,
+        problem: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["archived", b"archived", "delta", b"delta", "description", b"description", "epsilon", b"epsilon", "fraction_remaining", b"fraction_remaining", "loaded_through", b"loaded_through", "name", b"name", "partition_by", b"partition_by", "policy", b"policy", "tables", b"tables", "unit", b"unit", "unit_description", b"unit_description"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["archived", b"archived", "delta", b"delta", "description", b"description", "epsilon", b"epsilon", "fraction_remaining", b"fraction_remaining", "loaded_through", b"loaded_through", "name", b"name", "partition_by", b"partition_by", "policy", b"policy", "problem", b"problem", "tables", b"tables", "unit", b"unit", "unit_description", b"unit_description"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

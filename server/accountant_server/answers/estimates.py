@@ -9,8 +9,8 @@ import numpy as np
 
 from accountant_server.kernel.accounting.mechanisms import NoiseKind
 from accountant_server.kernel.noise.sampler import Floats, Noise
+from accountant_server.kernel.ranges import ValueRange
 from accountant_server.sql.expression import Expression, node
-from accountant_server.sql.ranges import ValueRange
 
 CONFIDENCE = 0.95
 

@@ -11,31 +11,25 @@ from numpy.typing import NDArray
 from accountant_server.answers import formulas
 from accountant_server.answers.estimates import CONFIDENCE, Interval, Linear, Totals
 from accountant_server.answers.layout import Layout, whole_counts
+from accountant_server.answers.result import Heading, ResultColumn
 from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.accounting import limits
-from accountant_server.kernel.accounting.pricing import Quote
+from accountant_server.kernel.arrays import Values
 from accountant_server.kernel.noise.sampler import Floats, Noise
 from accountant_server.kernel.schema import ColumnType
-from accountant_server.sql.evaluation import Values, as_column, evaluate, sort_order
+from accountant_server.kernel.sums import Keys
+from accountant_server.sql.aggregation import Aggregation, OutputColumn
+from accountant_server.sql.evaluation import as_column, evaluate, sort_order
 from accountant_server.sql.expression import TRUE, Expression
-from accountant_server.sql.noisy import Noisy, threshold
-from accountant_server.sql.plan import OutputColumn, Plan
 
 
 @dataclass(frozen=True, slots=True)
-class ResultColumn:
-    """Answers to one plan may share arrays, so leave them unchanged."""
-
-    name: str
-    type: ColumnType
-    is_key: bool
-    values: NDArray[Any]  # float64, objects for text, or else int64
-    nulls: NDArray[np.bool_]
-    low: Floats | None = None  # only a noisy number has an interval
-    high: Floats | None = None
+class Noisy:
+    values: Sequence[Floats]  # by measurement: `width` numbers a group, in one dimension
+    keys: Keys | None = None  # those that were selected, sorted
 
 
-def finish(plan: Plan, noisy: Noisy, noises: Sequence[Noise]) -> list[ResultColumn]:
+def finish(plan: Aggregation, noisy: Noisy, noises: Sequence[Noise]) -> list[ResultColumn]:
     """`noises` are those that the measurements have in the end, after any reuse or refinement."""
     shown = plan.presentation
     with np.errstate(all="ignore"):
@@ -57,7 +51,7 @@ def finish(plan: Plan, noisy: Noisy, noises: Sequence[Noise]) -> list[ResultColu
 
 
 class _Answer:
-    def __init__(self, plan: Plan, noisy: Noisy, noises: Sequence[Noise]) -> None:
+    def __init__(self, plan: Aggregation, noisy: Noisy, noises: Sequence[Noise]) -> None:
         self._shown = plan.presentation
         if not plan.selects_keys and Layout not in plan.derived:
             plan.derived[Layout] = Layout(plan, None)
@@ -122,7 +116,7 @@ def _arrays(column: Values, type: ColumnType) -> tuple[NDArray[Any], NDArray[np.
     return column.fill_null("" if type == "text" else 0).to_numpy(zero_copy_only=False), nulls
 
 
-def known_errors(plan: Plan, noises: Sequence[Noise]) -> list[float | None]:
+def known_errors(plan: Aggregation, noises: Sequence[Noise]) -> list[float | None]:
     """The 95% half-width of each output that is a count or a sum. A subtotal's is wider."""
     if Linear not in plan.derived:
         shown = plan.presentation
@@ -131,7 +125,14 @@ def known_errors(plan: Plan, noises: Sequence[Noise]) -> list[float | None]:
     return [form and form.half_width(totals, CONFIDENCE) for form in plan.derived[Linear]]
 
 
-def multiplier_for_error(plan: Plan, max_error: float) -> float:
+def headings(plan: Aggregation, noises: Sequence[Noise]) -> list[Heading]:
+    return [
+        Heading(column.name, column.type, column.is_key, error)
+        for column, error in zip(plan.columns, known_errors(plan, noises), strict=True)
+    ]
+
+
+def multiplier_for_error(plan: Aggregation, max_error: float) -> float:
     """The noise multiplier at which the least exact count or sum has that 95% half-width."""
     limits.check_size("max_error", max_error)
     forms = [e for e in plan.presentation.estimates if isinstance(e, Linear) and e.asked_for]
@@ -146,9 +147,3 @@ def multiplier_for_error(plan: Plan, max_error: float) -> float:
     ]
     widest: float = max(form.half_width(Totals((), noises), CONFIDENCE) for form in forms)
     return max_error / widest * (1 - 1e-9)  # pricing rounds toward more noise
-
-
-def selection_threshold(plan: Plan, quote: Quote) -> float | None:
-    """The noisy, weighted count of units that a key had to reach, where keys were drawn."""
-    least = threshold(plan, quote)
-    return None if least is None else least / plan.measurements[0].scale

@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from accountant_server.answers.estimates import CONFIDENCE, Estimate, Linear, Ratio, Totals
-from accountant_server.sql.evaluation import Values
-from accountant_server.sql.expression import TYPE_SPANS, Expression
-from accountant_server.sql.ranges import ValueRange, span_of
+from accountant_server.kernel.arrays import Values
+from accountant_server.kernel.operators import range_of
+from accountant_server.kernel.ranges import TYPE_RANGES, ValueRange
+from accountant_server.sql.expression import Expression
 
 
 def linear_form(value: Expression, estimates: Sequence[Estimate]) -> Linear | None:
@@ -66,7 +67,7 @@ def interval(
 
     def find(value: Expression) -> ValueRange:
         if value.is_literal or value.type not in ("int", "float"):
-            return value.span if value.is_literal else TYPE_SPANS[value.type]
+            return value.span if value.is_literal else TYPE_RANGES[value.type]
         if not value.is_noisy:
             exact = evaluate(value)
             point = exact.to_numpy(zero_copy_only=False).astype(float)
@@ -74,7 +75,7 @@ def interval(
         inner = [span(argument) for argument in value.arguments]
         if value.operation == "case":
             _rule_out_branches(value, inner, evaluate)
-        return span_of(value.operation, inner, value.setting, value.type == "int")
+        return range_of(value.operation, inner, value.setting, value.type == "int")
 
     return span(formula)
 

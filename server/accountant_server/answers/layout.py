@@ -7,15 +7,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
+from accountant_server.kernel.arrays import Values
 from accountant_server.kernel.noise.sampler import Floats
-from accountant_server.sql.evaluation import Values, column_of, product
+from accountant_server.kernel.sums import Keys
+from accountant_server.sql.aggregation import Aggregation
+from accountant_server.sql.evaluation import column_of, product
 from accountant_server.sql.expression import Expression, grouping_of
-from accountant_server.sql.noisy import Keys
-from accountant_server.sql.plan import Plan
 
 
 class Layout:
-    def __init__(self, plan: Plan, selected: Keys | None) -> None:
+    def __init__(self, plan: Aggregation, selected: Keys | None) -> None:
         if selected:  # they may be stored ones, selected for a narrower answer
             plan.check_selected(len(selected[0]))
         lists = selected or [key.values or () for key in plan.keys]

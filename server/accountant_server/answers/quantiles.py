@@ -1,8 +1,10 @@
 """Quantiles from a noisy tree of counts."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array, eye_array, kron, vstack
 
 from accountant_server.answers.estimates import Interval, Totals
 from accountant_server.kernel.noise.sampler import Floats
@@ -22,6 +24,13 @@ class Tree:
     @property
     def nodes(self) -> int:
         return sum(self.branching**level for level in range(1, self.levels + 1))
+
+    @functools.cache  # noqa: B019 - there are few kinds of tree
+    def matrix(self) -> csr_array:
+        """From the leaves to all nodes."""
+        runs = (self.branching**level for level in range(self.levels))
+        blocks = [kron(eye_array(self.leaves // run), np.ones((1, run))) for run in runs]
+        return csr_array(vstack(blocks), dtype=np.int64)
 
 
 @dataclass(frozen=True)

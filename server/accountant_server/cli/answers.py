@@ -8,6 +8,7 @@ from rich.text import Text
 from accountant_server.cli import output
 from accountant_server.cli.output import say
 from accountant_server.pages.wording import counted, percent
+from accountant_server.percentages import percent_left
 
 if TYPE_CHECKING:
     from privacy_accountant import Answer, Receipt
@@ -64,7 +65,7 @@ def describe_cost(receipt: "Receipt") -> str:
         cost = "nothing, as stored measurements answer it"
     elif receipt.share_saved:
         cost += f" (earlier answers save {percent(receipt.share_saved)})"
-    left = percent(receipt.fraction_remaining)
+    left = percent_left(receipt.fraction_remaining)
     if receipt.dry_run:
         return f"This would cost {cost}, and leave {left}. Nothing was read or charged."
     return f"Cost {cost}; {left} is left."

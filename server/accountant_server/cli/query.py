@@ -59,6 +59,16 @@ def query(
     whole_counts: Annotated[
         bool, typer.Option("--whole-counts", help="Whole, non-negative counts that add up.")
     ] = False,
+    clip: Annotated[bool, typer.Option("--clip", help="Find each unit's clip privately.")] = False,
+    population: Annotated[
+        bool, typer.Option("--population", help="Intervals allow for sampling error too.")
+    ] = False,
+    dialect: Annotated[
+        str, typer.Option(help="postgres, tsql, bigquery, snowflake or spark.")
+    ] = "",
+    group_size: Annotated[
+        float | None, typer.Option(help="With --dry-run: a mean's error in a group of this size.")
+    ] = None,
     dry_run: DryRun = False,
     fresh: Fresh = False,
     sandbox: Sandbox = False,
@@ -96,6 +106,10 @@ def query(
             max_groups=max_groups,
             max_rows_per_group=max_rows_per_group,
             whole_counts=whole_counts,
+            clip=clip,
+            population=population,
+            dialect=dialect,
+            group_size=group_size,
             dry_run=dry_run,
             fresh=fresh,
             sandbox=sandbox,

@@ -4,20 +4,26 @@ A driver's message can quote the URL or a row, so only its class is ever logged.
 """
 
 import logging
-import threading
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Protocol
 
-from accountant_server.engines.dialect import Dialect
-from accountant_server.engines.engine import Engine
-from accountant_server.engines.live_tables import LiveTable, StoredTable, as_declared, name_parts
-from accountant_server.engines.statements import Statement, statements
+from accountant_server.engines.engine import BATCH_ROWS, Engine, SqlReader
+from accountant_server.engines.live_tables import (
+    Conversions,
+    LiveTable,
+    StoredTable,
+    as_declared,
+    name_parts,
+)
+from accountant_server.engines.watchdog import Watch
 from accountant_server.errors import InvalidRequest, Unavailable
+from accountant_server.kernel.compile_rows import Parts
+from accountant_server.kernel.dialect import Dialect
 from accountant_server.kernel.schema import Schema
-from accountant_server.sql.noisy import Sums
-from accountant_server.sql.plan import Plan
+from accountant_server.kernel.sums import Columns
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +34,7 @@ class Connection(Protocol):
     """All that a live engine supplies. It serves one request at a time."""
 
     dialect: Dialect
+    conversions: Conversions
 
     def describe(self, name: Sequence[str]) -> StoredTable | None: ...
 
@@ -51,28 +58,21 @@ class Connection(Protocol):
 Connect = Callable[[str, float], Connection]  # given the URL and the time limit
 
 
-class _Watch:
-    """Interrupts a connection that is still in use after some seconds."""
+class _Reader(SqlReader):
+    def __init__(
+        self, schema: Schema, connection: Connection, tables: Mapping[str, LiveTable], watch: Watch
+    ) -> None:
+        parts = {name: Parts(table.sql) for name, table in tables.items()}
+        super().__init__(schema, connection.dialect, parts, watch)
+        self._connection = connection
+        self._rehearsals = [table.rehearsal for table in tables.values() if table.rehearsal]
 
-    def __init__(self, connection: Connection, seconds: float) -> None:
-        self._connection, self._lock = connection, threading.Lock()
-        self._stopped = self._fired = False
-        self._timer = threading.Timer(seconds, self._fire)
-        self._timer.daemon = True
-        self._timer.start()
-
-    def _fire(self) -> None:
-        with self._lock:
-            if not self._stopped:
-                self._fired = True
-                self._connection.interrupt()
-
-    def stop(self) -> bool:
-        """Whether it was in time."""
-        self._timer.cancel()
-        with self._lock:
-            self._stopped = True
-            return not self._fired
+    def run(self, sql: str, *, is_short: bool) -> Iterator[Columns]:
+        while self._rehearsals:
+            list(self._connection.rows(self._rehearsals.pop()))
+        with closing(self._connection.rows(sql)) as result:
+            while rows := list(islice(result, BATCH_ROWS)):
+                yield list(zip(*rows, strict=True))
 
 
 class LiveSource:
@@ -82,83 +82,59 @@ class LiveSource:
         self._connect, self._url, self._seconds = connect, url, seconds
         self._idle: list[Connection] = []
 
-    def on(self, schema: Schema) -> Engine:
-        return _Tables(self, schema)
+    def on(self, schema: Schema, names: Collection[str]) -> Engine:
+        return _Tables(self, schema, names)
 
     def check(self, schema: Schema, names: Collection[str]) -> None:
         """Refuses tables that cannot be read as declared. It reads no row."""
-
-        def prepare(connection: Connection, tables: Mapping[str, LiveTable]) -> list[Statement]:
-            for table in tables.values():
-                connection.prepare(f"SELECT * FROM {table.sql} s")
-            return []
-
-        with self._prepared(schema, names, prepare):
+        with self.open(schema, names):
             pass
 
     @contextmanager
-    def measure(
-        self, schema: Schema, plan: Plan, wanted: Sequence[bool]
-    ) -> Iterator[Iterable[Sums]]:
-        def prepare(connection: Connection, tables: Mapping[str, LiveTable]) -> list[Statement]:
-            sql = {name: table.sql for name, table in tables.items()}
-            planned = statements(plan, wanted, connection.dialect, sql)
-            for statement in planned:
-                connection.prepare(statement.sql)
-            return planned
+    def open(self, schema: Schema, names: Collection[str]) -> Iterator[SqlReader]:
+        connection, tables = self._begin(schema, names)
+        is_sound = False
+        try:
+            with Watch(self._seconds, connection.interrupt) as watch:
+                yield _Reader(schema, connection, tables, watch)
+                if not watch.overdue:
+                    connection.end()
+            is_sound = not watch.overdue
+        finally:
+            if is_sound:
+                self._idle.append(connection)
+            else:
+                connection.close()
 
-        with self._prepared(schema, plan.tables, prepare) as batches:
-            yield batches
-
-    @contextmanager
-    def _prepared(
-        self,
-        schema: Schema,
-        names: Collection[str],
-        prepare: Callable[[Connection, Mapping[str, LiveTable]], list[Statement]],
-    ) -> Iterator[Iterable[Sums]]:
+    def _begin(
+        self, schema: Schema, names: Collection[str]
+    ) -> tuple[Connection, dict[str, LiveTable]]:
         connection = self._pooled()
         while True:
-            is_new, watch = connection is None, None
+            is_new = connection is None
             try:
                 connection = connection or self._connect(self._url, self._seconds)
-                watch = _Watch(connection, CONNECT_SECONDS + self._seconds)
-                tables = {name: _table(connection, schema, name) for name in sorted(names)}
-                connection.begin([table.stored for table in tables.values()])
-                planned = prepare(connection, tables)
-                if not watch.stop():
-                    raise TimeoutError
-                break
+                with Watch(CONNECT_SECONDS + self._seconds, connection.interrupt) as watch:
+                    tables = {name: _table(connection, schema, name) for name in sorted(names)}
+                    connection.begin([table.stored for table in tables.values()])
+                    for table in tables.values():
+                        connection.prepare(f"SELECT * FROM {table.sql} s")
+                watch.require_in_time()
+                return connection, tables
             except Exception as error:
-                if watch and connection:
-                    watch.stop()
+                if connection:
                     connection.close()
                 if isinstance(error, InvalidRequest):
                     raise
                 if is_new:
                     raise _unavailable(names, error) from None
                 connection = None  # the source may have dropped one that was idle
-        with self._lent(connection), closing(_read(connection, tables, planned)) as batches:
-            yield batches
 
     def _pooled(self) -> Connection | None:
         try:
             return self._idle.pop()
         except IndexError:
             return None
-
-    @contextmanager
-    def _lent(self, connection: Connection) -> Iterator[None]:
-        watch, ended = _Watch(connection, self._seconds), False
-        try:
-            yield
-            connection.end()
-            ended = True
-        finally:
-            if watch.stop() and ended:
-                self._idle.append(connection)
-            else:
-                connection.close()
 
     def close(self) -> None:
         while connection := self._pooled():
@@ -170,18 +146,7 @@ def _table(connection: Connection, schema: Schema, name: str) -> LiveTable:
     stored = connection.describe(name_parts(source.table)) if source else None
     if stored is None:
         raise InvalidRequest(f'The source of "{name}" has no table of the name that is declared.')
-    return as_declared(schema, name, stored, connection.dialect)
-
-
-def _read(
-    connection: Connection, tables: Mapping[str, LiveTable], planned: Sequence[Statement]
-) -> Generator[Sums]:
-    for table in tables.values():
-        if table.rehearsal:
-            list(connection.rows(table.rehearsal))
-    for statement in planned:
-        with closing(connection.rows(statement.sql)) as rows:
-            yield from statement.read(rows)
+    return as_declared(schema, name, stored, connection.dialect, connection.conversions)
 
 
 def _unavailable(names: Collection[str], error: Exception) -> Unavailable:
@@ -197,6 +162,7 @@ def _unavailable(names: Collection[str], error: Exception) -> Unavailable:
 class _Tables:
     source: LiveSource
     schema: Schema
+    names: Collection[str]
 
-    def open(self, plan: Plan, wanted: Sequence[bool]) -> AbstractContextManager[Iterable[Sums]]:
-        return self.source.measure(self.schema, plan, wanted)
+    def open(self) -> AbstractContextManager[SqlReader]:
+        return self.source.open(self.schema, self.names)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from accountant_server.engines.dialect import Dialect
-from accountant_server.engines.row_sql import select
 from accountant_server.errors import InvalidRequest
+from accountant_server.kernel.compile_rows import select
+from accountant_server.kernel.dialect import Dialect
 from accountant_server.kernel.schema import ColumnType, Schema
 
 # Kinds of stored column. "padded" is CHAR(n), and "zoned" a timestamp with a time zone.
@@ -37,6 +37,18 @@ class StoredTable(NamedTuple):
     computed: bool  # as a view is: reading it runs expressions that may fail
 
 
+class Conversions(NamedTuple):
+    """SQL for columns of other types. A number too large for its type goes to the nearest, but a
+    unit's key to NULL; a fraction is no int."""
+
+    padded: str
+    zoned: str
+    decimal_to_float: str
+    decimal_to_key: str
+    decimal_to_int: str
+    touch: str  # an aggregate that computes its operand on every row
+
+
 class LiveTable(NamedTuple):
     stored: str
     sql: str  # a subquery with the declared names and types
@@ -61,27 +73,32 @@ def best_match(wanted: str, names: Iterable[str]) -> str | None:
     return wanted if wanted in alike else alike.pop() if len(alike) == 1 else None
 
 
-def as_declared(schema: Schema, name: str, stored: StoredTable, dialect: Dialect) -> LiveTable:
+def as_declared(
+    schema: Schema, name: str, stored: StoredTable, dialect: Dialect, conversions: Conversions
+) -> LiveTable:
     table, found = schema.tables[name], {column.name: column for column in stored.columns}
+    unit = {schema.stored_name(name, part) for part in schema.unit}
     values, touched = {}, {}
     for index, (column_name, column) in enumerate(table.columns.items()):
         where = f'The column "{column_name}" of "{name}"'
         if (match := best_match(column_name, found)) is None:
             raise InvalidRequest(f"{where} is not in its source.")
-        is_unit = not table.public and column_name in schema.unit
-        template = _reader(found[match], column.type, is_unit, where)
+        is_unit = not table.public and column_name in unit
+        template = _reader(found[match], column.type, is_unit, where, conversions)
         raw = dialect.quote_name(match)
-        values[dialect.quote_name(column_name)] = dialect.write(template, raw)
-        touched[f"c{index}"] = dialect.write("touch", raw)
+        values[dialect.quote_name(column_name)] = template.format(raw)
+        touched[f"c{index}"] = conversions.touch.format(raw)
     sql = select(values, stored.sql)
     if not stored.computed:
         return LiveTable(stored.sql, f"({sql})", None)
     # If a view fails on some row, an analyst's filter must not decide whether that row is reached.
     # So the view is first read in full, and no filter is ever moved into it.
-    return LiveTable(stored.sql, f"({dialect.write('fence', sql)})", select(touched, stored.sql))
+    return LiveTable(stored.sql, f"({dialect.fence.format(sql)})", select(touched, stored.sql))
 
 
-def _reader(stored: StoredColumn, declared: ColumnType, is_unit: bool, where: str) -> str:
+def _reader(
+    stored: StoredColumn, declared: ColumnType, is_unit: bool, where: str, sql: Conversions
+) -> str:
     """A unit's key must neither merge units that the source tells apart, nor split one."""
     kind = stored.kind
     if kind not in _READABLE[declared]:
@@ -101,6 +118,6 @@ def _reader(stored: StoredColumn, declared: ColumnType, is_unit: bool, where: st
             " Declare it int, or cast it to text in a view."
         )
     if kind in ("decimal", "fraction"):
-        whole = "from_decimal_key" if is_unit else "from_decimal_int"
-        return "from_decimal_float" if declared == "float" else whole
-    return f"from_{kind}" if kind in ("padded", "zoned") else "retype"
+        whole = sql.decimal_to_key if is_unit else sql.decimal_to_int
+        return sql.decimal_to_float if declared == "float" else whole
+    return {"padded": sql.padded, "zoned": sql.zoned}.get(kind or "", "{0}")

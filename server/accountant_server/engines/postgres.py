@@ -4,24 +4,57 @@ import math
 import socket
 from collections.abc import Collection, Generator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import psycopg
 from psycopg.rows import namedtuple_row
 
-from accountant_server.engines.dialect import Dialect
+from accountant_server.engines.engine import BATCH_ROWS
 from accountant_server.engines.live import CONNECT_SECONDS
-from accountant_server.engines.live_tables import Kind, StoredColumn, StoredTable, best_match
-from accountant_server.engines.statements import BATCH_ROWS
+from accountant_server.engines.live_tables import (
+    Conversions,
+    Kind,
+    StoredColumn,
+    StoredTable,
+    best_match,
+)
 from accountant_server.errors import InvalidRequest
+from accountant_server.kernel.dialect import Dialect, enclosed
 
-# These functions, behind MIN and MAX, keep NULL as LEAST and GREATEST do not, and unlike CASE
-# they compute their operand once.
 POSTGRES = Dialect(
-    templates={
-        "clamp": "INT8LARGER(INT8SMALLER({0}, {2}), {1})",
-        "clamp_float": "FLOAT8LARGER(FLOAT8SMALLER(NULLIF({0}, 'NaN'), {2}), {1})",
-    }
+    engine="postgres",
+    quote_name=partial(enclosed, '"'),
+    quote_text=partial(enclosed, "'"),
+    types={"int": "BIGINT", "float": "DOUBLE PRECISION", "bool": "BOOLEAN", "text": "TEXT"},
+    divide_whole="/",
+    collate=' COLLATE "C"',
+    read={
+        "int": "CAST({0} AS BIGINT)",
+        "float": "CAST({0} AS DOUBLE PRECISION)",
+        "bool": "{0}",
+        "text": '(CAST({0} AS TEXT) COLLATE "C")',
+        "date": "CAST(CASE WHEN {0} BETWEEN DATE '0001-01-01' AND DATE '9999-12-31' THEN {0} END"
+        " - DATE '1970-01-01' AS BIGINT)",
+        "timestamp": "CAST(EXTRACT(EPOCH FROM CASE WHEN {0} BETWEEN TIMESTAMP '0001-01-01 00:00:00'"
+        " AND TIMESTAMP '9999-12-31 23:59:59.999999' THEN {0} END) * 1000000 AS BIGINT)",
+    },
+    sum="SUM({0}){over}",
+    toward_zero="CAST(TRUNC({0}) AS BIGINT)",
+    fence="SELECT * FROM ({0} OFFSET 0) fenced",
+    row_number="ROW_NUMBER() OVER ()",
+    materialized="MATERIALIZED ",
+)
+_CONVERSIONS = Conversions(
+    padded="{0}",
+    zoned="({0} AT TIME ZONE 'UTC')",
+    decimal_to_float="CASE WHEN ABS({0}) BETWEEN 1e-300 AND 1e300 THEN CAST({0} AS FLOAT8)"
+    " ELSE CAST(SIGN(TRUNC({0})) AS FLOAT8) * 1e300 END",
+    decimal_to_key="CASE WHEN {0} = TRUNC({0})"
+    f" AND {{0}} BETWEEN {-(2**63)} AND {2**63 - 1} THEN CAST({{0}} AS BIGINT) END",
+    decimal_to_int="CASE WHEN {0} = TRUNC({0}) AND {0} <> 'NaN'"
+    f" THEN CAST(LEAST(GREATEST({{0}}, {-(2**63)}), {2**63 - 1}) AS BIGINT) END",
+    touch="COUNT({0})",
 )
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("int2", "int4", "int8"), "int"),
@@ -47,7 +80,12 @@ SELECT n.nspname AS schema, c.relname AS "table", a.attname AS name,
   CASE WHEN b.typtype = 'e' THEN 'enum' ELSE b.typname END AS base,
   format_type(b.oid, GREATEST(a.atttypmod, t.typtypmod)) ~ '^numeric.*,[1-9]' AS has_fraction,
   b.typname <> 'citext' AND l.collisdeterministic IS NOT FALSE AS exact,
-  c.relkind IN ('v', 'f') OR a.attgenerated = 'v' AS computed
+  c.relkind IN ('v', 'f') OR a.attgenerated = 'v' OR c.relrowsecurity OR EXISTS (
+    WITH RECURSIVE part AS (
+      SELECT c.oid UNION SELECT i.inhrelid FROM pg_inherits i JOIN part ON i.inhparent = part.oid
+    )
+    SELECT FROM part JOIN pg_class p ON p.oid = part.oid WHERE p.relkind = 'f'
+  ) AS computed
 FROM pg_class c
 JOIN pg_namespace n ON n.oid = c.relnamespace
 JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
@@ -60,7 +98,7 @@ WHERE c.relkind IN ('r', 'p', 'm', 'v', 'f') AND lower(c.relname) = lower(%(tabl
 
 
 class PostgresConnection:
-    dialect = POSTGRES
+    dialect, conversions = POSTGRES, _CONVERSIONS
 
     def __init__(self, url: str, seconds: float) -> None:
         self._connection = psycopg.connect(

@@ -12,55 +12,50 @@ import pyarrow as pa
 from pyspark.errors import AnalysisException
 from pyspark.sql.connect.session import SparkSession
 
-from accountant_server.engines.dialect import Dialect, enclosed
-from accountant_server.engines.live_tables import Kind, StoredColumn, StoredTable
-from accountant_server.engines.statements import BATCH_ROWS
+from accountant_server.engines.engine import BATCH_ROWS
+from accountant_server.engines.live_tables import Conversions, Kind, StoredColumn, StoredTable
+from accountant_server.kernel.dialect import Dialect, enclosed
 
 _RELEASE_SECONDS = 2
-_DATE = "DATE_FROM_UNIX_DATE(CAST({0} AS INT))"
-_LIMB = "CAST(SUM({}) AS DECIMAL(19, 0))"
+_LIMB = "CAST(SUM({}){{over}} AS DECIMAL(19, 0))"
 
 SPARK = Dialect(
-    templates={
-        # Adding 0 turns −0 into 0. A Parquet filter tells them apart, and would skip a row or
-        # not according to the rows beside it.
-        "read_float": "(CAST({0} AS DOUBLE) + 0D)",
-        "read_text": "TRY_VALIDATE_UTF8(CAST({0} AS STRING) COLLATE UTF8_BINARY)",
-        "from_padded": "RTRIM(CAST({0} AS STRING) COLLATE UTF8_BINARY)",
-        "from_zoned": "{0}",
-        "from_decimal_float": "CAST({0} AS DOUBLE)",
-        "from_decimal_key": "TRY_CAST({0} AS BIGINT)",
-        "from_decimal_int": "CASE WHEN {0} IS NOT NULL THEN COALESCE(TRY_CAST({0} AS BIGINT),"
-        " CAST(CAST({0} AS DOUBLE) AS BIGINT)) END",
-        "touch": "MAX({0})",
-        "fence": "{0} WHERE MONOTONICALLY_INCREASING_ID() >= 0",
-        "days": "CAST(UNIX_DATE({0}) AS BIGINT)",
-        "microseconds": "UNIX_MICROS(CAST({0} AS TIMESTAMP))",
-        "row_id": "MONOTONICALLY_INCREASING_ID()",
-        "numbered": "{0}",
-        "text_literal": "{0}",
-        # FLOOR gives a 64-bit integer. The function names its operand so as to write it once.
-        "floor_small": "CAST(FLOOR({0}) AS DOUBLE)",
-        "floor": "TRANSFORM(ARRAY({0}), f -> IF(ABS(f) < 1E18, CAST(FLOOR(f) AS DOUBLE), f))[0]",
-        "to_int": "CAST(RINT({0}) AS BIGINT)",
-        "toward_zero": "CAST({0} AS BIGINT)",
-        "to_text": "CAST({0} AS STRING)",
-        "date_to_text": f"CAST({_DATE} AS STRING)",
-        "like": "({0} LIKE {1})",
-        "matches": "({0} RLIKE CONCAT({1}, CHR(92), 'z'))",
-        "lower": "LOWER(TRANSLATE({0}, 'İΣ', 'iσ'))",
-        "upper": "UPPER(TRANSLATE({0}, 'ß', 'ẞ'))",
-        "date_of_days": _DATE,
-        "period": "TRUNC({0}, {1})",
-        # SUM wraps at 64 bits, and is slow on decimals. Three parts hold out for 2⁴² rows.
-        "sum": f"({_LIMB.format('SHIFTRIGHT({0}, 42)')} * {2**42}"
-        f" + {_LIMB.format(f'SHIFTRIGHT({{0}}, 21) & {2**21 - 1}')} * {2**21}"
-        f" + {_LIMB.format(f'{{0}} & {2**21 - 1}')})",
-    },
-    words={"float": "DOUBLE", "text": "STRING", "div": "DIV"},
+    engine="spark",
     quote_name=partial(enclosed, "`"),
     # In hexadecimal, no setting of the parser can give a character a meaning.
     quote_text=lambda text: f"CAST(X'{text.encode().hex()}' AS STRING)",
+    types={"int": "BIGINT", "float": "DOUBLE", "bool": "BOOLEAN", "text": "STRING"},
+    divide_whole="DIV",
+    collate="",
+    read={
+        "int": "CAST({0} AS BIGINT)",
+        # Adding 0 turns −0 into 0. A Parquet filter tells them apart, and would skip a row or
+        # not according to the rows beside it.
+        "float": "(CAST({0} AS DOUBLE) + 0D)",
+        "bool": "{0}",
+        "text": "TRY_VALIDATE_UTF8(CAST({0} AS STRING) COLLATE UTF8_BINARY)",
+        "date": "CAST(UNIX_DATE(CASE WHEN {0} BETWEEN DATE '0001-01-01' AND DATE '9999-12-31'"
+        " THEN {0} END) AS BIGINT)",
+        "timestamp": "UNIX_MICROS(CAST(CASE WHEN {0} BETWEEN TIMESTAMP '0001-01-01 00:00:00'"
+        " AND TIMESTAMP '9999-12-31 23:59:59.999999' THEN {0} END AS TIMESTAMP))",
+    },
+    # SUM wraps at 64 bits, and is slow on decimals. Three parts hold out for 2⁴² rows.
+    sum=f"({_LIMB.format('SHIFTRIGHT({0}, 42)')} * {2**42}"
+    f" + {_LIMB.format(f'SHIFTRIGHT({{0}}, 21) & {2**21 - 1}')} * {2**21}"
+    f" + {_LIMB.format(f'{{0}} & {2**21 - 1}')})",
+    toward_zero="CAST({0} AS BIGINT)",
+    fence="SELECT * FROM ({0}) fenced WHERE MONOTONICALLY_INCREASING_ID() >= 0",
+    row_number="MONOTONICALLY_INCREASING_ID()",
+    materialized="",  # Spark computes a common table once where it is not deterministic
+)
+_CONVERSIONS = Conversions(
+    padded="RTRIM(CAST({0} AS STRING) COLLATE UTF8_BINARY)",
+    zoned="{0}",
+    decimal_to_float="CAST({0} AS DOUBLE)",
+    decimal_to_key="TRY_CAST({0} AS BIGINT)",
+    decimal_to_int="CASE WHEN {0} IS NOT NULL THEN COALESCE(TRY_CAST({0} AS BIGINT),"
+    " CAST(CAST({0} AS DOUBLE) AS BIGINT)) END",
+    touch="MAX({0})",
 )
 _KINDS: dict[str, Kind] = {
     "tinyint|smallint|int|bigint": "int",
@@ -91,7 +86,7 @@ def _column(name: str, type: str) -> StoredColumn:
 
 
 class SparkConnection:
-    dialect = SPARK
+    dialect, conversions = SPARK, _CONVERSIONS
 
     def __init__(self, url: str, seconds: float) -> None:
         self._session = SparkSession(url)

@@ -12,7 +12,6 @@ import duckdb
 
 from accountant_server.engines.unit_split import (
     SQL_TYPES,
-    SURPLUS,
     all_rows,
     columns_of,
     declared_split,
@@ -27,16 +26,11 @@ from accountant_server.engines.unit_split import (
     write_segment,
 )
 from accountant_server.errors import Unavailable
+from accountant_server.kernel.compile_rows import Parts
+from accountant_server.kernel.ownership import SURPLUS
 from accountant_server.kernel.schema import Column, Schema, folded_name
 
 _MOST_ATTACHED = 256  # apart from those in use
-
-
-class Parts(NamedTuple):
-    """Two subqueries in parentheses, each with all of `schema.stored_columns(table)`."""
-
-    light: str  # all rows of the units that have at most max_rows_per_unit
-    heavy: str  # at most HEAVY_MULTIPLE times that of every other unit, and SURPLUS: the rows cut
 
 
 class _Segment(NamedTuple):

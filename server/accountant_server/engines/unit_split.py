@@ -14,10 +14,9 @@ from collections.abc import Iterable, Mapping
 
 from duckdb import DuckDBPyConnection
 
+from accountant_server.kernel.ownership import ROWS_KEPT, SURPLUS
 from accountant_server.kernel.schema import Column, Schema
 
-HEAVY_MULTIPLE = 16  # of the row limit: the most rows that a query reads of one unit
-SURPLUS = "__surplus"
 SQL_TYPES = {
     "int": "BIGINT",
     "float": "DOUBLE",
@@ -126,7 +125,7 @@ def write_segment(
     # Equal rows are numbered before they are hashed, or they would all be kept or cut together.
     # The order is total up to equal rows, and reads nothing but the unit's own.
     columns = ", ".join(map(identifier, columns_of(connection, whole)))
-    most = HEAVY_MULTIPLE * limit
+    most = ROWS_KEPT * limit
     connection.execute(
         f"""CREATE TABLE {segment}.heavy AS
         SELECT {columns}, greatest(count(*) OVER (PARTITION BY {parts}) - {most}, 0) AS {SURPLUS}

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from accountant_server.errors import InvalidRequest
 from accountant_server.flight.wire import ARROW_TYPES
-from accountant_server.service.querying import QueryAnswer
+from accountant_server.service.paying import QueryAnswer
 from accountant_server.service.request import Encoding, Receipt
 
 EXTRA_COLUMNS = ("intervals", "warnings", "receipt")
@@ -66,19 +66,20 @@ def _encode(extras: Collection[str], most_bytes: int, answer: QueryAnswer) -> by
 
 def _table(answer: QueryAnswer, extras: Collection[str]) -> pa.Table:
     """Extra columns come last, since some tools find the statement's own by position."""
-    rows = len(answer.columns[0].values) if answer.columns else 0
+    [result] = answer.results
+    rows = len(result.columns[0].values) if result.columns else 0
     own: list[tuple[pa.Field, pa.Array]] = []
     added: list[tuple[pa.Field, pa.Array]] = []
-    for index, heading in enumerate(answer.headings):
+    for index, heading in enumerate(result.headings):
         kind = ARROW_TYPES[heading.type]
         facts: dict[str, Any] = {"is_key": heading.is_key, "max_error": heading.max_error}
         values, ends = pa.array([], kind), [pa.nulls(rows, pa.float64())] * 2
-        if answer.columns:
-            column = answer.columns[index]
+        if result.columns:
+            column = result.columns[index]
             values = _array(column.values, column.nulls, kind)
             if column.low is not None and column.high is not None:
                 ends = [pa.array(column.low, pa.float64()), pa.array(column.high, pa.float64())]
-                if rows * len(answer.headings) <= _INTERVALS_IN_METADATA:
+                if rows * len(result.headings) <= _INTERVALS_IN_METADATA:
                     facts["intervals"] = np.column_stack([column.low, column.high]).tolist()
         metadata = {f"accountant.{k}": orjson.dumps(v) for k, v in facts.items() if v is not None}
         own.append((pa.field(heading.name, kind, metadata=metadata), values))
@@ -87,7 +88,7 @@ def _table(answer: QueryAnswer, extras: Collection[str]) -> pa.Table:
                 added.append((pa.field(f"{heading.name}_{side}", pa.float64()), end))
     warnings = [
         {"code": each.code, "columns": list(each.columns), "message": each.message}
-        for each in getattr(answer, "warnings", ())
+        for each in result.warnings
     ]
     if "warnings" in extras:
         text = pa.scalar(" ".join(each["message"] for each in warnings) or None, pa.string())

@@ -8,7 +8,6 @@ import pyarrow as pa
 from accountant_server.engines.stored_tables import parts_of
 from accountant_server.engines.unit_split import (
     SQL_TYPES,
-    SURPLUS,
     all_rows,
     identifier,
     key_parts,
@@ -19,6 +18,7 @@ from accountant_server.engines.unit_split import (
 )
 from accountant_server.ingest.files.converting import ARROW_TYPES
 from accountant_server.ingest.storage import Workspace, files_to_merge
+from accountant_server.kernel.ownership import SURPLUS
 from accountant_server.kernel.schema import Column, Schema
 
 

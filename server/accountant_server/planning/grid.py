@@ -6,7 +6,7 @@ from itertools import product
 
 from accountant_server.kernel.accounting.budget import Budget
 from accountant_server.kernel.accounting.mechanisms import NoiseKind
-from accountant_server.kernel.accounting.pricing import Ask, Part, quote
+from accountant_server.kernel.accounting.pricing import Ask, quote
 from accountant_server.kernel.noise.sampler import Noise
 from accountant_server.planning.methods import METHODS, Recommendation
 from accountant_server.planning.queries import (
@@ -64,8 +64,7 @@ def _choices(plan: QueryPlan, epsilon: float, delta: float, counts: list[int]) -
     norms = {kind: norm(kind, plan.dimensions, plan.sensitivity) for kind in kinds}
 
     def quoted(budget: Budget, kind: NoiseKind, count: int) -> Noise:
-        [multiplier] = quote(budget, kind, Ask(share=1 / count), (Part(1.0),)).scales
-        return Noise(kind, multiplier * norms[kind] * SLACK)
+        return Noise(kind, quote(budget, kind, Ask(share=1 / count)).scale * norms[kind] * SLACK)
 
     @cache
     def approved(noise: Noise, near: int) -> list[int]:

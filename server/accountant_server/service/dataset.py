@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
-from functools import cached_property
+from functools import cached_property, lru_cache
+
+import orjson
 
 from accountant_server.ingest.cell_record import declarations, movable_columns
 from accountant_server.ingest.shapes import misfit
@@ -11,6 +13,12 @@ from accountant_server.kernel.accounting.budget import Budget
 from accountant_server.kernel.schema import Schema
 from accountant_server.ledger.catalog import DatasetRecord, Load
 from accountant_server.ledger.limits import SpendLimits
+
+
+@lru_cache(maxsize=256)
+def _schema_of(definition: bytes) -> Schema:
+    """One object for all the revisions that share it, so that a load does not outdate plans."""
+    return Schema.model_validate(orjson.loads(definition))
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +37,7 @@ class Dataset:
 
     @cached_property
     def schema(self) -> Schema:
-        return Schema.model_validate(self.record.definition)
+        return _schema_of(orjson.dumps(self.record.definition))
 
     @cached_property
     def loads(self) -> dict[str, Load]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.accounting.mechanisms import Mechanism, NoiseKind
-from accountant_server.kernel.accounting.pricing import Ask, Part, Quote, quote, quote_external
+from accountant_server.kernel.accounting.pricing import Ask, Quote, quote, quote_external
 from accountant_server.kernel.noise.clipping import clipped_sum
 from accountant_server.kernel.noise.sampler import Floats, Noise
 from accountant_server.kernel.schema import MAX_BOUND, Schema
@@ -104,9 +104,9 @@ class PricedProduct(NamedTuple):
 def _quote_release(
     dataset: Dataset, kind: NoiseKind, sensitivity: float, *ask: float | None
 ) -> tuple[Quote, Mechanism, Noise, float]:
-    quoted = quote(dataset.budget, kind, Ask(*ask), (Part(sensitivity),))
-    [noise] = quoted.noises
-    if noise is None or quoted.mechanism is None:
+    quoted = quote(dataset.budget, kind, Ask(*ask), sensitivity)
+    noise = Noise(kind, quoted.scale)
+    if quoted.mechanism is None:
         raise RuntimeError("a release is never reused")
     return quoted, quoted.mechanism, noise, noise.half_width()
 

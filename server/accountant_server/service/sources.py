@@ -62,7 +62,7 @@ class Sources:
 
     def engine(self, dataset: Dataset, tables: Collection[str]) -> Engine:
         if variable := source_of(dataset.schema, tables):
-            return self._live_source(variable).on(dataset.schema)
+            return self._live_source(variable).on(dataset.schema, tables)
         for table in sorted(tables):
             if table not in dataset.loads:
                 raise InvalidRequest(

@@ -12,6 +12,7 @@ from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.accounting.mechanisms import NoiseKind
 from accountant_server.sql import functions
 from accountant_server.sql import operations as build
+from accountant_server.sql.aggregation import Kind
 from accountant_server.sql.calls import Call
 from accountant_server.sql.clauses import Select
 from accountant_server.sql.domains import Domains
@@ -19,7 +20,6 @@ from accountant_server.sql.expression import FALSE, TRUE, Expression
 from accountant_server.sql.grids import Term, bounded, term
 from accountant_server.sql.measurements import Measurements
 from accountant_server.sql.parsing import shown
-from accountant_server.sql.plan import Kind
 
 MAX_AGGREGATES = 200
 _BRANCHING = 16
@@ -210,7 +210,7 @@ class Aggregates:
 
 
 def _reach(integer: Expression) -> int:
-    return 1 if integer.is_null else max(math.ceil(integer.span.reach), 1)
+    return 1 if integer.is_null else max(math.ceil(integer.span.magnitude), 1)
 
 
 def _count(measurements: Measurements, kind: Kind, condition: Expression) -> Linear:

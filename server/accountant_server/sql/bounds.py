@@ -16,13 +16,14 @@ from accountant_server.answers.estimates import Interval, Totals, estimate_leaf
 from accountant_server.answers.quantiles import Tree
 from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.noise.sampler import Floats
+from accountant_server.kernel.periods import EPOCH
 from accountant_server.kernel.schema import Column, ColumnType, Schema
 from accountant_server.sql import columns
 from accountant_server.sql import operations as build
+from accountant_server.sql.aggregation import Aggregation, OutputColumn, Presentation
 from accountant_server.sql.conversions import cast, retype
-from accountant_server.sql.expression import EPOCH, TRUE, Expression, literal
+from accountant_server.sql.expression import TRUE, Expression, literal
 from accountant_server.sql.joins import Member, join
-from accountant_server.sql.plan import OutputColumn, Plan, Presentation
 from accountant_server.sql.planner import Draft, QueryOptions
 from accountant_server.sql.relation import Rows
 from accountant_server.sql.scope import spelled
@@ -92,7 +93,7 @@ class _Bound:
         return (low, high) if low < high else (0, 1)
 
 
-def plan_bounds(schema: Schema, table: str, column: str, options: QueryOptions) -> Plan:
+def plan_bounds(schema: Schema, table: str, column: str, options: QueryOptions) -> Aggregation:
     """One row: (min, max) of the column as it is stored, or with no column (max_rows_per_unit)."""
     table = _private_table(schema, table)
     type: ColumnType = "int"

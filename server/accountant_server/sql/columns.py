@@ -5,23 +5,19 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
+from accountant_server.kernel.arrays import Values
+from accountant_server.kernel.periods import to_constant
+from accountant_server.kernel.ranges import TYPE_RANGES, ValueRange
 from accountant_server.kernel.schema import MAX_BOUND, Column, Value
 from accountant_server.sql import dates
 from accountant_server.sql import operations as build
-from accountant_server.sql.evaluation import Values, column_of
-from accountant_server.sql.expression import (
-    TYPE_SPANS,
-    Expression,
-    Origin,
-    node,
-    to_constant,
-)
-from accountant_server.sql.ranges import ValueRange
+from accountant_server.sql.evaluation import column_of
+from accountant_server.sql.expression import Expression, Origin, node
 
 
 def stored(position: int, name: str, column: Column) -> Expression:
     """As it is in the table. A float may be NaN, so no analyst's expression is given one."""
-    return node("column", column.type, setting=(position, name), span=TYPE_SPANS[column.type])
+    return node("column", column.type, setting=(position, name), span=TYPE_RANGES[column.type])
 
 
 def unit_part(raw: Expression, column: Column) -> Expression:

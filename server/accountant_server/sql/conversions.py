@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from datetime import UTC, date, datetime
 
 from accountant_server.errors import InvalidRequest
+from accountant_server.kernel.facts import NUMERALS
+from accountant_server.kernel.periods import DAY, to_constant
+from accountant_server.kernel.ranges import ValueRange
 from accountant_server.kernel.schema import MAX_BOUND, ColumnType, Value
 from accountant_server.sql import operations as build
-from accountant_server.sql.expression import Expression, literal, to_constant
-from accountant_server.sql.ranges import DAY, ValueRange
+from accountant_server.sql.expression import Expression, literal
 
 _TYPES: dict[type, ColumnType] = {
     bool: "bool",
@@ -17,7 +19,6 @@ _TYPES: dict[type, ColumnType] = {
     date: "date",
     datetime: "timestamp",
 }
-_NUMERALS = {"int": "^-?[0-9]{1,18}$", "float": "^-?[0-9]{1,30}([.][0-9]{1,30})?$"}
 _VIA = {("float", "text"): "INT", ("timestamp", "text"): "DATE"}
 _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _WIDENING: tuple[tuple[ColumnType, ...], ...] = (("bool", "int", "float"), ("date", "timestamp"))
@@ -78,7 +79,7 @@ def cast(value: Expression, type: ColumnType) -> Expression:
         case "date", "text":
             return build.make("date_to_text", "text", value)
         case "text", "int" | "float":
-            valid = build.make("matches", "bool", value, setting=_NUMERALS[type])
+            valid = build.make("matches", "bool", value, setting=NUMERALS[type])
             return build.make(f"parse_{type}", type, build.guard(value, valid), span=_any(type))
         case "date", "timestamp":
             return retype(

@@ -4,11 +4,11 @@ from calendar import monthrange
 from datetime import timedelta
 
 from accountant_server.errors import InvalidRequest
+from accountant_server.kernel.periods import DAY, EPOCH, FIRST_DAY, LAST_DAY
 from accountant_server.sql import operations as build
 from accountant_server.sql.conversions import cast, from_value, retype, unify
-from accountant_server.sql.expression import EPOCH, FIRST_DAY, LAST_DAY, Expression
+from accountant_server.sql.expression import Expression
 from accountant_server.sql.operations import arithmetic, make, whole
-from accountant_server.sql.ranges import DAY
 
 _MICROSECONDS = {"hour": 3_600_000_000, "minute": 60_000_000, "second": 1_000_000}
 _DAYS = {"day": 1, "week": 7}

@@ -12,19 +12,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from accountant_server.kernel.arrays import Values
+from accountant_server.kernel.operators import OPERATORS, range_of
+from accountant_server.kernel.ranges import TYPE_RANGES, ValueRange
 from accountant_server.sql import effort
-from accountant_server.sql.evaluation import (
-    INEXACT,
-    Values,
-    arrow_type,
-    as_column,
-    column_of,
-    evaluate,
-    product,
-)
-from accountant_server.sql.expression import TYPE_SPANS, Expression
-from accountant_server.sql.plan import MAX_GROUPS
-from accountant_server.sql.ranges import ValueRange, span_of
+from accountant_server.sql.aggregation import MAX_GROUPS
+from accountant_server.sql.evaluation import arrow_type, as_column, column_of, evaluate, product
+from accountant_server.sql.expression import Expression
 
 _MOST_COMBINATIONS = 50_000
 _MOST_WORK = 50_000_000  # values × operations; past it, keys are not listed
@@ -86,9 +80,9 @@ class Domains:
         if not value.arguments:
             return value.span
         spans = [self.span(argument) for argument in value.arguments]
-        span = span_of(value.operation, spans, value.setting, value.type != "float")
+        span = range_of(value.operation, spans, value.setting, value.type != "float")
         if value.type in ("bool", "text"):
-            return TYPE_SPANS[value.type]._replace(nullable=span.nullable)
+            return TYPE_RANGES[value.type]._replace(nullable=span.nullable)
         return span
 
     def values(self, value: Expression) -> Values | None:
@@ -170,7 +164,7 @@ class Domains:
             return None
         low, high, _ = self.span(value)
         low, high = max(low, value.span.low), min(high, value.span.high)
-        if not (self.span(value).reach < 2**53 and high - low < MAX_GROUPS):
+        if not (self.span(value).magnitude < 2**53 and high - low < MAX_GROUPS):
             return None
         if not self._affords(max(int(high - low), 0) * _WORK_TO_HOLD):
             return None
@@ -183,7 +177,9 @@ def _combinations(atoms: Atoms) -> int:
 
 def _is_opaque(value: Expression) -> bool:
     """Its arguments do not settle it. The unit's stored columns are read with no origin."""
-    return bool(value.origin) or value.operation in (*INEXACT, "column")
+    operator = OPERATORS.get(value.operation)
+    is_evaluated = value.is_literal or (operator and operator.exact and operator.evaluate)
+    return bool(value.origin) or not is_evaluated
 
 
 def follows_from(value: Expression, known: Collection[Expression]) -> bool:

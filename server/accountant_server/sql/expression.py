@@ -1,40 +1,26 @@
-"""The typed tree that stands between the analyst's SQL and an engine's.
+"""The front end's typed tree, which `lowering` turns into the kernel's.
 
 Dates are days, and timestamps microseconds, since 1970. Trees come from `operations`, which guards
-every operand, so that no tree can fail on any row or any engine.
+every operand, so that the kernel finds the tree total.
 """
 
 import hashlib
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from datetime import date, datetime, timedelta
 from typing import Any
 
 from accountant_server.errors import InvalidRequest
-from accountant_server.kernel.schema import ColumnType, Value
+from accountant_server.kernel.operators import OPERATORS, range_of
+from accountant_server.kernel.plan import Constant
+from accountant_server.kernel.ranges import ANY, ValueRange, of_constant, of_type, widened
+from accountant_server.kernel.schema import ColumnType
 from accountant_server.sql import effort
-from accountant_server.sql.ranges import DAY, ValueRange, span_of
 
 MAX_SIZE = 20_000
 MAX_DEPTH = 200
-EPOCH = datetime(1970, 1, 1)
-FIRST_DAY, LAST_DAY = -719_162, 2_932_896  # of the years 1 and 9999
-TYPE_SPANS: dict[ColumnType, ValueRange] = {
-    "int": ValueRange(-(2.0**63), 2.0**63),
-    "float": ValueRange(-math.inf, math.inf),
-    "bool": ValueRange(0.0, 1.0),
-    "text": ValueRange(math.nan, math.nan),
-    "date": ValueRange(float(FIRST_DAY), float(LAST_DAY)),
-    "timestamp": ValueRange(float(FIRST_DAY * DAY), float((LAST_DAY + 1) * DAY)),
-}
-# How often an operation's SQL repeats its arguments, at most.
-# Joining text counts double too, which keeps a query from building long strings.
-_REPEATS = {"clamp": 4} | dict.fromkeys(
-    ("declared", "round", "nullif", "total", "square", "concatenate"), 2
-)
 
-Constant = bool | int | float | str | None
+# What the size of a tree counts more than once. Joining text counts double, to keep it short.
+_REPEATS = {name: each.repeats for name, each in OPERATORS.items()} | {"concatenate": 2}
 
 
 @dataclass(frozen=True)
@@ -130,33 +116,21 @@ def node(
             f"An expression is too complex: written out, it is past {MAX_SIZE:,} operations or"
             f" {MAX_DEPTH} levels. Simplify it, or declare bounds for the columns that it uses."
         )
-    whole = type not in ("float", "text")
-    if span is None:
-        span = span_of(operation, [argument.span for argument in arguments], setting, whole)
-    if type == "text":
-        span = TYPE_SPANS[type]._replace(nullable=span.nullable)
-    elif whole:
-        span = _whole_span(span, TYPE_SPANS[type])
+    if span is None and operation in OPERATORS:
+        ranges = [argument.span for argument in arguments]
+        span = range_of(operation, ranges, setting, type not in ("float", "text"))
+        span = span if OPERATORS[operation].exact else widened(span)
+    span = of_type(span or ANY, type)
     digest = digest_of(operation, type, setting, [argument.digest for argument in arguments])
     noisy = operation == "estimate" or any(argument.is_noisy for argument in arguments)
     loose = any(argument.is_loose for argument in arguments)
     return Expression(operation, type, arguments, setting, span, digest, size, depth, noisy, loose)
 
 
-def _whole_span(span: ValueRange, most: ValueRange) -> ValueRange:
-    # Past 2⁵³ a float cannot hold every integer, so the ends move outward.
-    slack = min(span.reach, 2.0**64) * 2.0**-50 if span.reach >= 2.0**53 else 0.0
-    low, high = float(span.low) - slack, float(span.high) + slack
-    return ValueRange(max(low, most.low), min(high, most.high), span.nullable)
-
-
 def literal(value: Constant, type: ColumnType) -> Expression:
-    if value is None or isinstance(value, str):
-        span = ValueRange(math.nan, math.nan, value is None)
-    else:
-        value = float(value) + 0.0 if type == "float" else value
-        span = ValueRange(float(value), float(value), False)
-    return node("literal", type, setting=value, span=span)
+    if type == "float" and value is not None:
+        value = float(value) + 0.0
+    return node("literal", type, setting=value, span=of_constant(value))
 
 
 def reference(operation: str, setting: Any, target: Expression, origin: Origin) -> Expression:
@@ -168,12 +142,6 @@ def reference(operation: str, setting: Any, target: Expression, origin: Origin) 
 def grouping_of(key: Expression) -> Expression:
     """1 in the rows that add up all values of that key."""
     return node("grouping", "int", setting=key.setting, span=ValueRange(0.0, 1.0, False))
-
-
-def to_constant(value: Value | None) -> Constant:
-    if isinstance(value, datetime):
-        return (value - EPOCH) // timedelta(microseconds=1)
-    return (value - EPOCH.date()).days if isinstance(value, date) else value
 
 
 TRUE, FALSE, NULL = literal(True, "bool"), literal(False, "bool"), literal(None, "int")

@@ -25,7 +25,7 @@ class Term:
 def bounded(value: Expression, domains: Domains, user: str) -> tuple[Expression, float, float]:
     """The value, clamped to the narrowest range that the schema and the conditions give it."""
     spans = [domains.span(value), Domains(TRUE).span(value)]
-    finite = [span for span in spans if span.reach < MAX_BOUND]
+    finite = [span for span in spans if span.magnitude < MAX_BOUND]
     if not finite and not value.is_null:
         raise InvalidRequest(
             f"{user} needs bounds below 1e100, or one unit could move it by any amount."

@@ -1,7 +1,7 @@
 """Joins that keep every row owned by one unit (Wilson et al. 2020).
 
-The equality of the two sides' units is added to each join of private rows. So ownership holds by
-construction, and the check on the analyst's own condition only ensures that this changes nothing.
+The kernel adds the equality of the units to each join of private rows. The check on the analyst's
+own condition only ensures that this changes nothing.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,8 @@ from accountant_server.kernel.schema import Schema
 from accountant_server.sql import operations as build
 from accountant_server.sql.conversions import unify
 from accountant_server.sql.expression import TRUE, Expression
-from accountant_server.sql.relation import JoinKind, Rows, Source, Truncation
+from accountant_server.sql.lowering import linked_sides
+from accountant_server.sql.relation import FromItem, JoinKind, Rows, Truncation
 from accountant_server.sql.scope import Field
 from accountant_server.sql.sources import Input
 
@@ -60,11 +61,12 @@ def merge_using(
 def join(schema: Schema, members: Sequence[Member], where: Expression) -> Rows:
     first, *others = members
     unit = first.input.unit(0) if first.input.private else None
-    sources, limit = [Source(first.input.relation)], first.input.limit if unit else 1
+    sources, limit = [FromItem(first.input.relation)], first.input.limit if unit else 1
     for position, member in enumerate(others, start=1):
         # An inner join may have its condition in WHERE.
         tests = member.condition.conjuncts + (where.conjuncts if member.kind == "inner" else ())
-        links = [test for test in tests if _links(test, position)]
+        links = [test for test in tests if linked_sides(test, position)]
+        same_unit = []
         condition = [member.condition, *links]
         if unit is not None and member.input.private:
             _require_unit_key(schema, links, members[: position + 1])
@@ -82,7 +84,8 @@ def join(schema: Schema, members: Sequence[Member], where: Expression) -> Rows:
                 )
             if member.input.private:
                 unit, limit = member.input.unit(position), member.input.limit
-        sources.append(Source(member.input.relation, member.kind, build.conjunction(condition)))
+        on = build.conjunction(condition)
+        sources.append(FromItem(member.input.relation, member.kind, on, None, tuple(same_unit)))
 
     private = [member.input for member in members if member.input.private and not member.unique]
     fans_out = any(not (member.input.private or member.unique) for member in members)
@@ -92,7 +95,6 @@ def join(schema: Schema, members: Sequence[Member], where: Expression) -> Rows:
         unit,
         min(limit, MAX_ROWS_PER_UNIT),
         single=not fans_out and limit == 1 and all(side.single for side in private),
-        tight=not fans_out and limit <= MAX_ROWS_PER_UNIT and all(side.tight for side in private),
     )
     scans = [scan.limit is None for scan in rows.scans()]
     if max(sum(scans), len(scans) - sum(scans)) > MAX_TABLES:
@@ -114,17 +116,6 @@ def _owner(kind: JoinKind, left: Expression, right: Expression) -> Expression:
     if kind == "full":
         return build.among("coalesce", [left, right])
     return right if kind == "right" else left
-
-
-def _links(test: Expression, position: int) -> bool:
-    """Whether it equates something of that source with something of those before it."""
-    if test.operation != "equal":
-        return False
-    earlier, later = sorted(
-        sorted({part.setting[0] for part in side.walk() if part.operation == "column"})
-        for side in test.arguments
-    )
-    return later == [position] and bool(earlier) and earlier[-1] < position
 
 
 def _require_unit_key(schema: Schema, links: list[Expression], members: Sequence[Member]) -> None:

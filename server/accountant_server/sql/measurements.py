@@ -1,9 +1,4 @@
-"""The sensitivity rules: how far adding or removing one unit can move each measurement.
-
-A row adds at most `reach` to the sums of its group, so a unit with n[g] rows in group g moves them
-by at most reach · ‖n‖. The engine multiplies all that a unit adds by min(1, C/‖n‖), rounding
-toward zero, which leaves reach · C. The norm is L2 for Gaussian noise and L1 for Laplace.
-"""
+"""Chooses the tally behind each measurement, and the limits on what one unit adds to it."""
 
 import math
 from collections.abc import Sequence
@@ -13,12 +8,14 @@ from fractions import Fraction
 from accountant_server.answers.quantiles import Tree
 from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.accounting.mechanisms import NoiseKind
+from accountant_server.kernel.plan import Tally, constant
+from accountant_server.sql.aggregation import ContributionBounds, Key, Kind, Measurement
 from accountant_server.sql.expression import Expression, digest_of
-from accountant_server.sql.plan import ContributionBounds, Key, Kind, Measurement
 from accountant_server.sql.relation import Rows, digests
 
 MAX_MEASUREMENTS = 64
 _WEIGHT_BITS = 20
+_PLACEHOLDER = constant(None, "int")
 
 
 def limits_for(
@@ -38,23 +35,16 @@ def limits_for(
     )
 
 
-def _root_rounded_up(value: int, power: int) -> float:
-    root = float(value) if power == 1 else math.sqrt(value)
-    while Fraction(root) ** power < value:
-        root = math.nextafter(root, math.inf)
-    return root
-
-
 class Measurements:
     """Collects those of one query. Aggregates that ask for the same one share it."""
 
     def __init__(
-        self, rows: Rows, restriction: Expression, keys: Sequence[Key], limits: ContributionBounds
+        self, rows: Rows, cells: str, keys: Sequence[Key], limits: ContributionBounds
     ) -> None:
         self._limits, self._weighted = limits, not rows.single
         self._selects_keys = any(key.values is None for key in keys)
         self._groups = digest_of(
-            rows.digest, restriction.digest, [(key.expression.digest, key.values) for key in keys]
+            rows.digest, cells, [(key.expression.digest, key.values) for key in keys]
         )
         self._found: list[Measurement] = []
         if self._selects_keys:
@@ -64,14 +54,11 @@ class Measurements:
         self, kind: Kind, terms: tuple[Expression, ...], reach: int = 1, tree: Tree | None = None
     ) -> tuple[int, int]:
         """Its index and its scale. `reach` bounds the sum of the sizes of one row's terms."""
-        if tree and (terms[0].span.low < 0 or terms[0].span.high >= tree.leaves):
-            raise ValueError("a row could fall outside the leaves of its tree")
         limits = self._limits
         scale = 2 ** max(_WEIGHT_BITS + 1 - reach.bit_length(), 0) if self._weighted else 1
         # A count of units sees a 0/1 vector over at most `groups` groups. A selection's vector has
-        # norm 1. A tree counts each row once on each level.
+        # norm 1.
         norm = {"units": limits.groups, "selection": 1}.get(kind, limits.rows)
-        moved = (reach * scale) ** limits.power * norm * (tree.levels if tree else 1)
         kept_keys = limits.groups if self._selects_keys else None
         fingerprint = digest_of(
             self._groups, kind, digests(terms), scale, tree, limits.power, norm, kept_keys
@@ -84,10 +71,13 @@ class Measurements:
                 f"The query needs more than {MAX_MEASUREMENTS} measurements. Split it, or use"
                 " GROUP BY in place of many similar aggregates."
             )
-        sensitivity = _root_rounded_up(moved, limits.power)
-        self._found.append(
-            Measurement(kind, terms, scale, fingerprint, sensitivity, Fraction(1), tree)
-        )
+        tally = Tally((_PLACEHOLDER,), reach, "rows", limits.power, norm, scale)
+        if kind in ("units", "selection"):
+            tally = tally._replace(size_by="presence")
+        elif len(terms) > 1:
+            clip = norm * reach**limits.power
+            tally = tally._replace(terms=tally.terms * len(terms), size_by="values", clip=clip)
+        self._found.append(Measurement(kind, terms, tally, fingerprint, Fraction(1), tree))
         return len(self._found) - 1, scale
 
     def weighted(self) -> tuple[Measurement, ...]:

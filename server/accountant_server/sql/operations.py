@@ -12,16 +12,16 @@ from fractions import Fraction
 from typing import Any
 
 from accountant_server.errors import InvalidRequest
+from accountant_server.kernel.facts import LARGEST_INT, LONGEST_TEXT
+from accountant_server.kernel.plan import Constant
+from accountant_server.kernel.ranges import ValueRange
 from accountant_server.kernel.schema import ColumnType
 from accountant_server.sql.evaluation import evaluate
-from accountant_server.sql.expression import FALSE, TRUE, Constant, Expression, literal, node
-from accountant_server.sql.ranges import ValueRange
+from accountant_server.sql.expression import FALSE, TRUE, Expression, literal, node
 
-MAX_TEXT = 1000
 MAX_CONDITIONS = 256  # engines take time to plan that grows faster than their number
-LARGEST_INT = 9e18
 _LARGEST_OPERAND = 1e150  # a product or a quotient of two such floats is finite
-_SKIPS_NULL = ("case", "coalesce", "least", "greatest", "nullif", "and", "or", "is_null")
+SKIPS_NULL = ("case", "coalesce", "least", "greatest", "nullif", "and", "or", "is_null")
 _COMMUTES = ("add", "multiply", "equal", "least", "greatest", "and", "or")
 _DECIMAL = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul}
 
@@ -34,7 +34,7 @@ def make(
     span: ValueRange | None = None,
 ) -> Expression:
     """A node whose operands are checked and guarded already; or its value, if they are constant."""
-    if operation not in _SKIPS_NULL and any(argument.is_null for argument in arguments):
+    if operation not in SKIPS_NULL and any(argument.is_null for argument in arguments):
         return literal(None, type)
     if operation in _COMMUTES:
         arguments = tuple(sorted(arguments, key=lambda part: (part.is_literal, part.digest)))
@@ -45,8 +45,10 @@ def make(
 
 
 def constant(value: Constant, type: ColumnType) -> Expression:
-    if isinstance(value, str) and (len(value) > MAX_TEXT or "\0" in value):
-        raise InvalidRequest(f"Text in a query has at most {MAX_TEXT:,} characters, and no NUL.")
+    if isinstance(value, str) and (len(value) > LONGEST_TEXT or "\0" in value):
+        raise InvalidRequest(
+            f"Text in a query has at most {LONGEST_TEXT:,} characters, and no NUL."
+        )
     return literal(value, type)
 
 
@@ -121,7 +123,7 @@ def arithmetic(operation: str, left: Expression, right: Expression) -> Expressio
 def _whole_arithmetic(operation: str, left: Expression, right: Expression) -> Expression:
     if left.is_null or right.is_null:
         return literal(None, "int")
-    if node(operation, "int", left, right).span.reach >= LARGEST_INT:
+    if node(operation, "int", left, right).span.magnitude >= LARGEST_INT:
         rough = make("abs", "float", make(operation, "float", to_float(left), to_float(right)))
         fits = less(rough, real(LARGEST_INT))
         if (left.size > right.size and not right.is_literal) or left.is_literal:

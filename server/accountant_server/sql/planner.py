@@ -13,23 +13,24 @@ from accountant_server.kernel.accounting.mechanisms import NoiseKind, check_nois
 from accountant_server.kernel.schema import Schema, Value
 from accountant_server.sql import effort, functions
 from accountant_server.sql import operations as build
-from accountant_server.sql import reached_cells as cells
 from accountant_server.sql.aggregates import Aggregates
+from accountant_server.sql.aggregation import (
+    MAX_ANSWER_BYTES,
+    MAX_GROUPS,
+    MAX_VALUES,
+    Aggregation,
+    Key,
+    Ordering,
+    OutputColumn,
+    Presentation,
+)
+from accountant_server.sql.cell_digest import cell_digest
 from accountant_server.sql.clauses import Select
 from accountant_server.sql.domains import Domains
 from accountant_server.sql.expression import TRUE, Expression
 from accountant_server.sql.measurements import Measurements, limits_for
 from accountant_server.sql.parsing import only, parse
-from accountant_server.sql.plan import (
-    MAX_ANSWER_BYTES,
-    MAX_GROUPS,
-    MAX_VALUES,
-    Key,
-    Ordering,
-    OutputColumn,
-    Plan,
-    Presentation,
-)
+from accountant_server.sql.reached_cells import reached_cells
 from accountant_server.sql.relation import Rows
 from accountant_server.sql.scope import Binder, GroupBinder
 from accountant_server.sql.selects import read_query
@@ -45,6 +46,8 @@ class QueryOptions:
     max_groups: int | None = None
     max_rows_per_group: int | None = None
     whole_counts: bool = False
+    clip: bool = False
+    group_size: float | None = None
 
 
 class Draft:
@@ -61,15 +64,15 @@ class Draft:
             raise InvalidRequest("The query reads only public tables. Join them to a private one.")
         self._rows, self._keys, self._mechanism = rows, tuple(keys), options.mechanism
         self._limits = limits_for(rows, keys, options.mechanism, *limits)
-        self._cells, self._restriction = cells.analyse(schema, rows)
-        self.measurements = Measurements(rows, self._restriction, keys, self._limits)
+        self._schema, self._cells = schema, reached_cells(schema, rows)
+        self.measurements = Measurements(rows, cell_digest(schema, self._cells), keys, self._limits)
 
-    def plan(self, columns: Sequence[OutputColumn], presentation: Presentation) -> Plan:
-        return Plan(
+    def plan(self, columns: Sequence[OutputColumn], presentation: Presentation) -> Aggregation:
+        return Aggregation(
+            self._schema,
             self._mechanism,
             self._rows,
             self._cells,
-            self._restriction,
             self._keys,
             self._limits,
             self.measurements.weighted(),
@@ -78,15 +81,16 @@ class Draft:
         )
 
 
-def plan_query(schema: Schema, sql: str, options: QueryOptions) -> Plan:
+def plan_query(schema: Schema, sql: str | exp.Expr, options: QueryOptions) -> Aggregation:
     try:
         with effort.limited():
-            return _plan(read_query(schema, parse(sql), dict(options.parameters)), options)
+            tree = parse(sql) if isinstance(sql, str) else sql
+            return _plan(read_query(schema, tree, dict(options.parameters)), options)
     except RecursionError:
         raise InvalidRequest("The query is nested too deeply. Simplify it.") from None
 
 
-def _plan(select: Select, options: QueryOptions) -> Plan:
+def _plan(select: Select, options: QueryOptions) -> Aggregation:
     written, sets = select.grouping()
     keys = _keys(select.domains, written)
     # In a canonical order, so that the order of GROUP BY does not change a measurement.
@@ -183,7 +187,7 @@ def _window(select: Select) -> slice:
     return slice(start, None if count is None else (start or 0) + count)
 
 
-def _check_size(plan: Plan) -> None:
+def _check_size(plan: Aggregation) -> None:
     shown = plan.presentation
     measured = [term for measurement in plan.measurements for term in measurement.terms]
     measured += [key.expression for key in plan.keys]

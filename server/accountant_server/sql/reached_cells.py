@@ -1,33 +1,27 @@
-"""Which cells a query can reach, and the condition that holds its tables to them.
+"""Which cells a query can reach.
 
-All of a unit's rows share one cell, so leaving out a cell leaves out whole units. Privacy rests on
-the restriction alone: were the analysis wrong, an answer would miss rows, and none would be read
-uncharged.
+The kernel reads only the cells that it is given, so were this analysis wrong, an answer would miss
+rows, and none would be read uncharged.
 """
 
 from bisect import bisect_right
 from collections.abc import Sequence
 from datetime import date
 from functools import reduce
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from accountant_server.errors import InvalidRequest
-from accountant_server.kernel.schema import Column, Schema, Value
-from accountant_server.sql import columns, dates
-from accountant_server.sql import operations as build
-from accountant_server.sql.conversions import from_value
+from accountant_server.kernel.arrays import Values
+from accountant_server.kernel.cells import MOST_TESTS, Mask, boxes_of, count_tests, to_cells
+from accountant_server.kernel.periods import to_constant
+from accountant_server.kernel.schema import Schema, Value
 from accountant_server.sql.domains import follows_from
-from accountant_server.sql.evaluation import Values, as_column, column_of, evaluate, product
-from accountant_server.sql.expression import FALSE, TRUE, Expression, literal, to_constant
+from accountant_server.sql.evaluation import as_column, column_of, evaluate, product
+from accountant_server.sql.expression import Expression
 from accountant_server.sql.relation import Rows, Subquery
 
 _MOST_WORK = 200_000_000  # cells × operations; past it, a condition may be true anywhere
-_MOST_TESTS = 500  # in a restriction; past it, a box around the cells is charged
-
-Mask = NDArray[np.bool_]  # an axis for each partition column, of length 1 where it is no matter
 
 
 def open_keys(schema: Schema, name: str) -> Sequence[Value | None]:
@@ -46,22 +40,15 @@ def open_keys(schema: Schema, name: str) -> Sequence[Value | None]:
     return [*starts[: bisect_right(starts, loaded)], *[None] * has_null]
 
 
-def analyse(schema: Schema, rows: Rows) -> tuple[int | None, Expression]:
-    """The cells as a bitmask, or None for all, and the condition on a private table's rows."""
+def reached_cells(schema: Schema, rows: Rows) -> int | None:
+    """A bit for each cell, or None for all of them."""
     if not schema.partition:
-        return None, TRUE
+        return None
     mask = np.ones(tuple(map(len, schema.cell_keys)), bool) & _Reach(schema).of(rows)
     for axis, (name, keys) in enumerate(zip(schema.partition, schema.cell_keys, strict=True)):
         opened = set(open_keys(schema, name))
         mask[(slice(None),) * axis + ([key not in opened for key in keys],)] = False
-    restriction = _Restriction(schema)
-    try:
-        condition = TRUE if mask.all() else restriction.of(mask)
-    except InvalidRequest:
-        mask = _box(mask)
-        condition = _Restriction(schema).of(mask)
-    bits = int.from_bytes(np.packbits(mask, axis=None, bitorder="little").tobytes(), "little")
-    return None if mask.all() else bits, build.conjunction([condition, restriction.in_calendar()])
+    return to_cells(mask if count_tests(boxes_of(mask)) <= MOST_TESTS else _box(mask))
 
 
 def _box(mask: Mask) -> Mask:
@@ -138,67 +125,3 @@ class _Reach:
             if part.origin and part.origin.in_cell
         }
         return evaluate(value, given)
-
-
-class _Restriction:
-    """A row's cell is a function of its stored partition values alone: that of `columns.read`."""
-
-    def __init__(self, schema: Schema) -> None:
-        self._columns = list(schema.partition.values())
-        self._stored = [columns.stored(0, *item) for item in schema.partition.items()]
-        self._read = list(map(columns.read, self._stored, self._columns))
-        self._tests = 0
-
-    def of(self, mask: Mask, axis: int = 0) -> Expression:
-        """Keys along the first axis that have the same cells beyond them are tested together."""
-        if not mask.any() or not mask.ndim:
-            return TRUE if mask.any() else FALSE
-        packed = np.packbits(mask.reshape(len(mask), -1), axis=1)
-        _, firsts, kinds = np.unique(
-            packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True
-        )
-        return build.disjunction(
-            build.conjunction([self._along(axis, kinds == kind), self.of(mask[first], axis + 1)])
-            for kind, first in enumerate(firsts)
-            if mask[first].any()
-        )
-
-    def _along(self, axis: int, chosen: Mask) -> Expression:
-        self._tests += 1
-        if self._tests > _MOST_TESTS:
-            raise InvalidRequest("The cells that the query reaches are too scattered to list.")
-        column, value = self._columns[axis], self._read[axis]
-        keys: Sequence[Any] = column.cell_keys or ()
-        if keys[-1] is None and chosen.all():
-            return TRUE
-        with_null = keys[-1] is None and bool(chosen[-1])
-        places = np.flatnonzero(chosen[: len(keys) - with_null]).tolist()
-        tests = [build.is_null(value)] * with_null
-        if places and column.period and places[-1] - places[0] < len(places):
-            tests.append(self._in_periods(axis, keys[places[0]], keys[places[-1]]))
-        elif places:
-            tests.append(build.one_of(value, [to_constant(keys[place]) for place in places]))
-        return build.disjunction(tests)
-
-    def _in_periods(self, axis: int, first: date, last: date) -> Expression:
-        """As a range of stored dates, which is quicker. Earlier dates are in the first period."""
-        stored, column = self._stored[axis], self._columns[axis]
-        start = [build.at_most(from_value(first), stored)] if first > column.min else []
-        return build.conjunction([*start, build.at_most(stored, _last_day(column, last))])
-
-    def in_calendar(self) -> Expression:
-        """A date past the last period is in no cell, as it could never be told to be loaded."""
-        return build.conjunction(
-            build.disjunction(
-                [build.at_most(stored, _last_day(column, column.max)), build.is_null(stored)]
-            )
-            for stored, column in zip(self._stored, self._columns, strict=True)
-            if column.period
-        )
-
-
-def _last_day(column: Column, day: date) -> Expression:
-    """Of the period that holds the day."""
-    period = column.period or "day"
-    following = dates.shift(dates.truncate(period, from_value(day)), build.whole(1), period)
-    return from_value(date.max) if following.is_null else literal(following.setting - 1, "date")

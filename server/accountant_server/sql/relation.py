@@ -1,5 +1,6 @@
 """Where a query's rows come from. Each row that holds private data belongs to one unit.
 
+These are the front end's beliefs, which shape the noise and which the kernel never sees.
 An expression names a column by the position of its source, and by its name there.
 """
 
@@ -15,7 +16,7 @@ ROW_ID = "__row"  # the column that numbers a table's rows, where each row is a 
 
 
 @dataclass(frozen=True)
-class Scan:
+class BaseTable:
     """A table's rows. Those of a private table are also restricted to the plan's cells."""
 
     table: str
@@ -41,27 +42,27 @@ class Truncation:
 
 
 @dataclass(frozen=True)
-class Source:
-    relation: Scan | Subquery
+class FromItem:
+    relation: BaseTable | Subquery
     kind: JoinKind = "inner"
     condition: Expression = TRUE
     cut: Truncation | None = None
+    same_unit: tuple[Expression, ...] = ()  # the part of `condition` that the kernel enforces
 
 
 @dataclass(frozen=True)
 class Rows:
     """FROM and WHERE."""
 
-    sources: tuple[Source, ...]
+    sources: tuple[FromItem, ...]
     condition: Expression
     unit: tuple[Expression, ...] | None  # never NULL; None where every source is public
     limit: int  # the rows that a unit is expected to have at most
     single: bool  # no unit can have two rows, whatever the data
-    tight: bool  # no unit is past `limit` unless it is past the declared limit of some table
 
-    def scans(self) -> Iterator[Scan]:
+    def scans(self) -> Iterator[BaseTable]:
         for source in self.sources:
-            if isinstance(source.relation, Scan):
+            if isinstance(source.relation, BaseTable):
                 yield source.relation
             else:
                 yield from source.relation.rows.scans()
@@ -92,8 +93,8 @@ def digests(expressions: tuple[Expression, ...]) -> list[str]:
     return [expression.digest for expression in expressions]
 
 
-def _relation_digest(relation: Scan | Subquery) -> str:
-    if isinstance(relation, Scan):
+def _relation_digest(relation: BaseTable | Subquery) -> str:
+    if isinstance(relation, BaseTable):
         return digest_of(relation.table, relation.condition.digest, relation.limit)
     # An output's name is its digest, and so is part of every expression that uses it.
     groups = None if relation.groups is None else digests(relation.groups)

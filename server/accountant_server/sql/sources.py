@@ -10,18 +10,17 @@ from accountant_server.sql import columns
 from accountant_server.sql import operations as build
 from accountant_server.sql.expression import Expression, Origin, node, reference
 from accountant_server.sql.reached_cells import open_keys
-from accountant_server.sql.relation import ROW_ID, Scan, Subquery
+from accountant_server.sql.relation import ROW_ID, BaseTable, Subquery
 from accountant_server.sql.scope import Field
 
 
 class Input(ABC):
-    """`limit`, `single` and `tight` are as in `Rows`."""
+    """`limit` and `single` are as in `Rows`."""
 
-    relation: Scan | Subquery
+    relation: BaseTable | Subquery
     private: bool
     limit: int
     single: bool
-    tight: bool
 
     @abstractmethod
     def fields(self, alias: str, position: int, padded: bool) -> list[Field]: ...
@@ -39,16 +38,20 @@ def _placed(value: Expression, origin: Origin, padded: bool) -> Expression:
 
 class TableInput(Input):
     def __init__(self, schema: Schema, name: str) -> None:
-        self._schema, self._table = schema, schema.tables[name]
+        self._schema, self._name, self._table = schema, name, schema.tables[name]
+        self._columns = schema.stored_columns(name)
         self.private = not self._table.public
-        self._unit = schema.unit if self.private else ()
+        self._unit = self._stored_names(schema.unit)
         self.limit = self._table.max_rows_per_unit or 1
-        self.single, self.tight = self.private and not self._unit, True
+        self.single = self.private and not self._unit
         has_unit = build.conjunction(columns.has_unit_part(self.stored(0, n)) for n in self._unit)
-        self.relation = Scan(name, has_unit, self.limit if self.private else None)
+        self.relation = BaseTable(name, has_unit, self.limit if self.private else None)
+
+    def _stored_names(self, names: Sequence[str]) -> list[str]:
+        return [self._schema.stored_name(self._name, name) for name in names if self.private]
 
     def stored(self, position: int, name: str) -> Expression:
-        return columns.stored(position, name, self._table.columns[name])
+        return columns.stored(position, name, self._columns[name])
 
     def fields(self, alias: str, position: int, padded: bool) -> list[Field]:
         parts = {name: part for part, name in enumerate(self._unit)}
@@ -58,13 +61,16 @@ class TableInput(Input):
         ]
 
     def _read(self, name: str, position: int, padded: bool) -> Expression:
-        column, partition = self._table.columns[name], self._schema.budget.partition_by
+        column, partition = (
+            self._columns[name],
+            self._stored_names(self._schema.budget.partition_by),
+        )
         value = columns.read(self.stored(position, name), column)
-        axis = partition.index(name) if self.private and name in partition else None
+        axis = partition.index(name) if name in partition else None
 
         def keys() -> Sequence[Value | None] | None:
             if axis is not None:
-                return open_keys(self._schema, name)
+                return open_keys(self._schema, self._schema.budget.partition_by[axis])
             return column.cell_keys if column.values or column.period else None
 
         return _placed(value, columns.origin_of(value, column, keys, axis), padded)
@@ -73,7 +79,7 @@ class TableInput(Input):
         if not self._unit:
             return (node("column", "int", setting=(position, ROW_ID)),)
         return tuple(
-            columns.unit_part(self.stored(position, name), self._table.columns[name])
+            columns.unit_part(self.stored(position, name), self._columns[name])
             for name in self._unit
         )
 
@@ -95,7 +101,6 @@ class SubqueryInput(Input):
     private: bool
     limit: int
     single: bool
-    tight: bool
 
     def fields(self, alias: str, position: int, padded: bool) -> list[Field]:
         def column(output: Output) -> Expression:

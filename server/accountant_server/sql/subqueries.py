@@ -8,6 +8,8 @@ from functools import partial
 from sqlglot import exp
 
 from accountant_server.errors import InvalidRequest
+from accountant_server.kernel.facts import LARGEST_INT
+from accountant_server.kernel.ranges import ValueRange
 from accountant_server.sql import operations as build
 from accountant_server.sql.calls import Call
 from accountant_server.sql.clauses import Select
@@ -16,9 +18,8 @@ from accountant_server.sql.domains import Domains
 from accountant_server.sql.expression import TRUE, Expression, Origin, node, reference
 from accountant_server.sql.grids import bounded, grid_exponent, on_grid
 from accountant_server.sql.parsing import shown
-from accountant_server.sql.ranges import ValueRange
 from accountant_server.sql.reached_cells import follows_from_cell
-from accountant_server.sql.relation import Rows, Source, Subquery
+from accountant_server.sql.relation import FromItem, Rows, Subquery
 from accountant_server.sql.scope import GroupBinder
 from accountant_server.sql.sources import Output, SubqueryInput
 
@@ -47,7 +48,7 @@ def subquery(select: Select) -> SubqueryInput:
 def distinct_values(inner: SubqueryInput) -> SubqueryInput:
     fields = inner.fields("", 0, padded=False)
     unit = inner.unit(0) if inner.private else None
-    rows = Rows((Source(inner.relation),), TRUE, unit, inner.limit, inner.single, inner.tight)
+    rows = Rows((FromItem(inner.relation),), TRUE, unit, inner.limit, inner.single)
     keys = list(dict.fromkeys([*(item.value for item in fields), *(unit or ())]))
     leaves = key_leaves(Domains(TRUE), keys)
     outputs = [
@@ -67,7 +68,7 @@ def _input(
     values = {value.digest: value for value in (*owner, *(output.value for output in outputs))}
     keys = None if groups is None else tuple(sorted(groups, key=lambda key: key.digest))
     relation = Subquery(rows, keys, having, values)
-    return SubqueryInput(relation, outputs, owner, bool(owner), rows.limit, rows.single, rows.tight)
+    return SubqueryInput(relation, outputs, owner, bool(owner), rows.limit, rows.single)
 
 
 def _outputs(
@@ -108,12 +109,12 @@ def _grouped(select: Select) -> SubqueryInput:
     outputs = _outputs(select, binder.bind, Domains(having), leaves)
     found = _input(rows, groups, having, outputs, tuple(leaves[part] for part in unit))
     if unit and len(groups) == len(unit):  # grouped by the owner and nothing else
-        return replace(found, limit=1, single=True, tight=True)
+        return replace(found, limit=1, single=True)
     # Nor should another spelling of the unit, or a partition column, split a unit's rows. That is
     # only expected, so the weight still holds each unit to the limit.
     expected = zip(keys, units, strict=True)
     if all((item and not item.padded) or follows_from_cell(key) for key, item in expected):
-        return replace(found, limit=1, tight=rows.single)
+        return replace(found, limit=1)
     return found
 
 
@@ -135,7 +136,7 @@ def _aggregate(select: Select, call: Call) -> Expression:
     def total(term: Expression) -> Expression:
         low, high, nullable = select.domains.span(term)
         ends = min(low, low * most if low else 0), max(high, high * most if high else 0)
-        widest = ValueRange(-build.LARGEST_INT, build.LARGEST_INT)
+        widest = ValueRange(-LARGEST_INT, LARGEST_INT)
         origin = Origin(ValueRange(*ends, nullable), loose=True)
         return node("total", "int", term, span=widest).having(origin)
 

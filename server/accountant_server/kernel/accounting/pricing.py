@@ -5,13 +5,9 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 
-import numpy as np
-from numpy.typing import NDArray
-
 from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.accounting import limits
 from accountant_server.kernel.accounting.amounts import (
-    FREE,
     Cost,
     amount_below,
     as_allowance,
@@ -38,13 +34,6 @@ from accountant_server.kernel.accounting.reserve import (
     require_reserve,
     with_delta,
 )
-from accountant_server.kernel.noise.sampler import Noise
-
-# A refinement stops short of its target by this much precision, so that with the rounding of the
-# first draw it still costs no more than the better answer alone...
-_REFINEMENT_SHORTFALL = Fraction(1, 10**12)
-# ...and a stored scale this close to the one asked for counts as equal to it.
-_SAME_SCALE = 1 + 1e-11
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +44,7 @@ class Ask:
     delta: float | None = None
     share: float | None = None
     scale: float | None = None  # σ, or the Laplace scale
-    multiplier: float | None = None  # scale ÷ sensitivity, for a part that has all the weight
+    multiplier: float | None = None  # scale ÷ sensitivity
 
     def __post_init__(self) -> None:
         if (self.epsilon, self.share, self.scale, self.multiplier).count(None) != 3:
@@ -76,61 +65,72 @@ class Ask:
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
-    """One measurement of a request."""
-
-    sensitivity: float  # L2 for Gaussian noise, L1 for Laplace
-    weight: Fraction = Fraction(1)  # its share of the request's μ² or ε
-    held: float | None = None  # the scale of a stored measurement with the same kind of noise
-
-    def __post_init__(self) -> None:
-        limits.check_size("sensitivity", self.sensitivity)
-        if self.held is not None:
-            limits.check_size("the scale of a stored measurement", self.held)
-
-
-@dataclass(frozen=True, slots=True)
 class Quote:
     cost: Cost
-    mechanism: Mechanism | None  # for the journal; None where everything is reused
-    noises: tuple[Noise | None, ...] = ()  # what to draw for each part; None to reuse it
-    scales: tuple[float, ...] = ()  # each part's noise scale in the end
-    refines: tuple[bool, ...] = ()  # whether to `combine` the draw with the stored measurement
+    mechanism: Mechanism | None  # for the journal; None where nothing is drawn
+    scale: float = 0.0  # of the noise, where the service adds it
     selection_delta: float = 0.0  # for `key_threshold`
 
 
 @functools.lru_cache(maxsize=4096)
 def quote(
-    budget: Budget, kind: NoiseKind, ask: Ask, parts: tuple[Part, ...], selects_keys: bool = False
+    budget: Budget,
+    kind: NoiseKind,
+    ask: Ask,
+    sensitivity: float = 1.0,
+    selects_keys: bool = False,
+    strength: Fraction | None = None,
+    selection_delta: float | None = None,
 ) -> Quote:
-    """Price noise that the service itself will add."""
-    _check_request(budget, kind, ask, parts, selects_keys)
+    """Price noise that the service itself will add. `sensitivity` is in L2, or in L1 for Laplace.
+
+    With `strength` (μ² or ε), it prices that much in place of all that the ask would buy, and
+    `selection_delta` is then what selecting keys has been promised.
+    """
+    limits.check_size("sensitivity", sensitivity)
+    _check_request(budget, kind, ask, selects_keys)
     uses = DeltaUses(curve=kind == "gaussian" and budget.rules.adds_epsilons, keys=selects_keys)
     allowance = _allowance(budget, kind, ask, uses)
-    wanted = _wanted_scales(budget, kind, ask, parts, allowance, uses)
-
-    may_refine = kind == "gaussian" and not (budget.rules.adds_epsilons or selects_keys)
-    draws = [
-        _draw_for(kind, part.held, scale, may_refine)
-        for part, scale in zip(parts, wanted, strict=True)
-    ]
-    if selects_keys and any(noise for noise, _, _ in draws):  # a new draw selects other keys
-        draws = [_draw_for(kind, None, scale, may_refine) for scale in wanted]
-    noises, scales, refines = zip(*draws, strict=True)
-    if not any(noises):
-        return Quote(FREE, None, noises, scales, refines)
+    if strength is None:
+        scale = ask.scale or scale_for(
+            kind, sensitivity, _strength(budget, kind, ask, allowance, uses)
+        )
+    else:  # rounded toward less noise, so that it has all of that strength
+        scale = scale_for(kind, sensitivity, strength)
+        scale = (
+            scale if strength_at(kind, sensitivity, scale) == strength else math.nextafter(scale, 0)
+        )
 
     def drawing(delta: int) -> Mechanism:
-        return _describe(kind, parts, noises, *uses.split(delta))
+        curve, keys = uses.split(delta)
+        if keys := (selects_keys and selection_delta) or keys:
+            return Measurements(kind, (sensitivity,), (scale,), curve, keys)
+        return (
+            Gaussian(sensitivity, scale, curve)
+            if kind == "gaussian"
+            else Laplace(sensitivity, scale)
+        )
 
-    if allowance is not None and all(noises) and not any(refines):
-        delta, cost = allowance.delta, allowance
+    if allowance is not None and strength is None:
+        mechanism, cost = drawing(allowance.delta), allowance
     else:
         delta = delta_to_draw(budget, ask.delta, uses, drawing)
-        if allowance is not None:
-            delta = min(delta, allowance.delta)
-        cost = cost_of(budget, drawing(delta))
-    return Quote(cost, drawing(delta), noises, scales, refines, uses.split(delta)[1])
+        mechanism = drawing(delta if allowance is None else min(delta, allowance.delta))
+        cost = cost_of(budget, mechanism)
+    keys = mechanism.selection_delta if isinstance(mechanism, Measurements) else 0.0
+    return Quote(cost, mechanism, scale, keys)
+
+
+def strength_at(kind: NoiseKind, sensitivity: float, scale: float) -> Fraction:
+    """μ² for Gaussian noise, and ε for Laplace."""
+    return (Fraction(sensitivity) / Fraction(scale)) ** (2 if kind == "gaussian" else 1)
+
+
+@functools.lru_cache(maxsize=4096)
+def scale_for(kind: NoiseKind, sensitivity: float, strength: Fraction) -> float:
+    """The least scale that takes no more than that strength."""
+    exact = Fraction(sensitivity)
+    return root_above(exact**2 / strength) if kind == "gaussian" else float_above(exact / strength)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -153,27 +153,8 @@ def reprice(budget: Budget, mechanism: Mechanism) -> Cost:
     return cost_of(budget, mechanism)
 
 
-def combine(
-    held_values: NDArray[np.float64],
-    held_scale: float,
-    new_values: NDArray[np.float64],
-    new_scale: float,
-) -> NDArray[np.float64]:
-    """Two Gaussian measurements of the same values, weighted by inverse variance."""
-    new_weight = (held_scale / math.hypot(held_scale, new_scale)) ** 2
-    return held_values + new_weight * (new_values - held_values)
-
-
-def _check_request(
-    budget: Budget, kind: NoiseKind, ask: Ask, parts: tuple[Part, ...], selects_keys: bool
-) -> None:
+def _check_request(budget: Budget, kind: NoiseKind, ask: Ask, selects_keys: bool) -> None:
     check_noise_kind(kind)
-    if sum(part.weight for part in parts) != 1 or min(part.weight for part in parts) <= 0:
-        raise InvalidRequest("The weights of a request's parts must be positive and add up to 1.")
-    if ask.scale is not None and len(parts) > 1:
-        raise InvalidRequest(
-            "One sigma cannot describe several measurements. Give epsilon or share."
-        )
     if kind == "gaussian" and budget.rules.adds_epsilons:
         require_reserve(budget, "Gaussian noise", 'Use mechanism="laplace".')
     if selects_keys:
@@ -217,59 +198,20 @@ def _whole_epsilon(epsilon: float) -> Fraction:
     return value_of(amount_below(as_allowance(epsilon)))
 
 
-def _wanted_scales(
-    budget: Budget,
-    kind: NoiseKind,
-    ask: Ask,
-    parts: tuple[Part, ...],
-    allowance: Cost | None,
-    uses: DeltaUses,
-) -> list[float]:
-    """Each part's noise scale, rounded up. The request's strength, μ² or ε, divides by weight."""
-    if ask.scale is not None:
-        return [ask.scale]
+def _strength(
+    budget: Budget, kind: NoiseKind, ask: Ask, allowance: Cost | None, uses: DeltaUses
+) -> Fraction:
     if allowance is None:
-        strength = Fraction(ask.multiplier or 0) ** (-2 if kind == "gaussian" else -1)
-    elif kind == "gaussian":
+        return Fraction(ask.multiplier or 0) ** (-2 if kind == "gaussian" else -1)
+    if kind == "gaussian":
         delta = as_typed(uses.split(allowance.delta)[0])
-        strength = budget.rules.gaussian_mu_squared(allowance.loss, delta)
-    elif ask.epsilon is not None:
-        strength = _whole_epsilon(ask.epsilon)
-    else:
-        strength = budget.rules.laplace_epsilon(allowance.loss)
-    if kind == "laplace":
-        return [float_above(Fraction(p.sensitivity) / (p.weight * strength)) for p in parts]
-    return [_root_above(Fraction(p.sensitivity) ** 2 / (p.weight * strength)) for p in parts]
+        return budget.rules.gaussian_mu_squared(allowance.loss, delta)
+    if ask.epsilon is not None:
+        return _whole_epsilon(ask.epsilon)
+    return budget.rules.laplace_epsilon(allowance.loss)
 
 
-def _root_above(square: Fraction) -> float:
+def root_above(square: Fraction) -> float:
     root = float_above(upper_end(ball(square).sqrt()))
     lower = math.nextafter(root, 0)
     return lower if Fraction(lower) ** 2 >= square else root
-
-
-def _draw_for(
-    kind: NoiseKind, held: float | None, wanted: float, may_refine: bool
-) -> tuple[Noise | None, float, bool]:
-    """The noise to draw, the scale that the part ends with, and whether the draw refines it."""
-    if held is not None and held <= wanted * _SAME_SCALE:
-        return None, held, False
-    if held is None or not may_refine:
-        return Noise(kind, wanted), wanted, False
-    precision = (1 - _REFINEMENT_SHORTFALL) / Fraction(wanted) ** 2
-    missing = precision - 1 / Fraction(held) ** 2
-    return Noise(kind, _root_above(1 / missing)), _root_above(1 / precision), True
-
-
-def _describe(
-    kind: NoiseKind,
-    parts: tuple[Part, ...],
-    noises: tuple[Noise | None, ...],
-    delta: float,
-    selection_delta: float,
-) -> Mechanism:
-    drawn = [(p.sensitivity, noise.scale) for p, noise in zip(parts, noises, strict=True) if noise]
-    if len(drawn) == 1 and not selection_delta:
-        return Gaussian(*drawn[0], delta) if kind == "gaussian" else Laplace(*drawn[0])
-    sensitivities, scales = zip(*drawn, strict=True)
-    return Measurements(kind, sensitivities, scales, delta, selection_delta)

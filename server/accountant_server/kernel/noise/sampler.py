@@ -25,6 +25,7 @@ from accountant_server.kernel.accounting.mechanisms import (
     check_noise_kind,
 )
 from accountant_server.kernel.noise.exact import UNIFORM_BITS, round_exactly
+from accountant_server.kernel.noise.streams import RandomBytes
 
 Floats = NDArray[np.float64]
 
@@ -73,13 +74,18 @@ class Sampler:
     def __init__(self, random_bytes: Callable[[int], bytes] = os.urandom) -> None:
         self._random_bytes = random_bytes
 
-    def add_noise(self, values: NDArray[Any], noise: Noise) -> Floats:
-        """`values` are floats, integers, or Python ints and Fractions; all are taken exactly."""
+    def add_noise(
+        self, values: NDArray[Any], noise: Noise, sources: Sequence[RandomBytes] = ()
+    ) -> Floats:
+        """`values` are floats, integers, or Python ints and Fractions; all are taken exactly.
+
+        `sources` gives each value random bytes of its own.
+        """
         flat, grid = values.ravel(), noise.grid
         noisy = np.empty(flat.size)
         for start in range(0, flat.size, _CHUNK):
             chunk = slice(start, start + _CHUNK)
-            noisy[chunk] = self._perturb(flat[chunk], noise.kind, noise.scale, grid)
+            noisy[chunk] = self._perturb(flat[chunk], noise.kind, noise.scale, grid, sources[chunk])
         return noisy.reshape(values.shape)
 
     def add_noise_to_each(self, draws: Sequence[tuple[NDArray[Any], Noise]]) -> list[Floats]:
@@ -117,7 +123,12 @@ class Sampler:
         return pieces
 
     def _perturb(
-        self, values: NDArray[Any], kind: NoiseKind, scale: float | Floats, grid: float | Floats
+        self,
+        values: NDArray[Any],
+        kind: NoiseKind,
+        scale: float | Floats,
+        grid: float | Floats,
+        sources: Sequence[RandomBytes] = (),
     ) -> Floats:
         floats = values.astype(np.float64, copy=False)
         if not np.abs(floats).max(initial=0) < _LARGEST_VALUE:
@@ -132,7 +143,8 @@ class Sampler:
             wide_wholes[index], remainder = divmod(numerator, denominator)
             rest[index] = remainder / denominator
 
-        words = np.frombuffer(self._random_bytes(8 * values.size), dtype="<i8")
+        drawn = b"".join([read(8) for read in sources]) or self._random_bytes(8 * values.size)
+        words = np.frombuffer(drawn, dtype="<i8")
         steps, undecided = round_quickly(kind, rest, scale / grid, words)
         # The sum of two floats is their exact sum, rounded once, as `float` of an int is. So each
         # path returns the same function of round((f + scale·Z)/g). Adding zero turns -0.0 to 0.0.
@@ -143,7 +155,8 @@ class Sampler:
             step = _at(grid, index)
             centre = Fraction(*_in_steps(values.item(index), step))
             spread, word = Fraction(_at(scale, index) / step), int(words[index]) % 2**64
-            total[index] = float(round_exactly(kind, centre, spread, word, self._random_bytes))
+            more = sources[index] if sources else self._random_bytes
+            total[index] = float(round_exactly(kind, centre, spread, word, more))
         total *= grid
         return total
 

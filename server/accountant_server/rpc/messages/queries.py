@@ -4,11 +4,12 @@ from functools import cache, partial
 
 import numpy as np
 
-from accountant_server.answers.finish import ResultColumn
+from accountant_server.answers.result import ResultColumn
 from accountant_server.errors import InvalidRequest
 from accountant_server.rpc.messages.common import NOISE_KINDS, encoding_as, noise_kind
 from accountant_server.service.core import Service
-from accountant_server.service.querying import Bounds, Query, QueryAnswer, Statement
+from accountant_server.service.paying import QueryAnswer
+from accountant_server.service.querying import Bounds, Query, Statement
 from accountant_server.service.reading import column_type
 from accountant_server.service.request import Encoding, Request
 from privacy_accountant.results import optional
@@ -60,6 +61,10 @@ def _statement(message: pb.QueryRequest) -> Statement:
         optional(message, "max_groups"),
         optional(message, "max_rows_per_group"),
         message.whole_counts,
+        message.clip,
+        message.population,
+        message.dialect or "duckdb",
+        optional(message, "group_size"),
     )
 
 
@@ -70,13 +75,17 @@ def _encoding(most_bytes: int) -> Encoding[QueryAnswer]:
 
 def _encode(most_bytes: int, answer: QueryAnswer) -> bytes:
     """The planner refuses what it can foresee. Only noisy values tell how long keys are."""
+    [result] = answer.results
     response = pb.QueryResponse(
-        mechanism=NOISE_KINDS[answer.noise], sandbox=answer.sandbox, threshold=answer.threshold
+        mechanism=NOISE_KINDS[answer.noise], sandbox=answer.sandbox, threshold=result.threshold
     )
-    for name, kind, is_key, max_error in answer.headings:
+    response.population = result.population
+    for code, columns, text in result.warnings:
+        response.warnings.add(code=code, columns=columns, message=text)
+    for name, kind, is_key, max_error in result.headings:
         response.columns.add(name=name, type=column_type(kind), is_key=is_key, max_error=max_error)
-    for column, result in zip(response.columns, answer.columns, strict=False):
-        _fill(column, result)
+    for column, values in zip(response.columns, result.columns, strict=False):
+        _fill(column, values)
     encoded = response.SerializeToString()
     if len(encoded) > most_bytes - _RECEIPT_BYTES:
         raise InvalidRequest(

@@ -1,4 +1,4 @@
-"""A plan: the exact integer sums that a query needs, and how its answer follows from them."""
+"""One aggregate query: the measurements that it needs, and how its answer follows from them."""
 
 import math
 from collections.abc import Mapping
@@ -11,8 +11,10 @@ from accountant_server.answers.estimates import Estimate
 from accountant_server.answers.quantiles import Tree
 from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.accounting.mechanisms import NoiseKind
-from accountant_server.kernel.schema import ColumnType
-from accountant_server.sql.expression import TRUE, Constant, Expression
+from accountant_server.kernel.maps import IDENTITY, LinearMap, sensitivity
+from accountant_server.kernel.plan import Constant, Tally
+from accountant_server.kernel.schema import ColumnType, Schema
+from accountant_server.sql.expression import TRUE, Expression
 from accountant_server.sql.relation import Rows
 
 MAX_GROUPS = 1_000_000
@@ -36,19 +38,6 @@ class Key:
     values: tuple[Constant, ...] | None  # sorted, with NULL last; None where keys are private
 
     @cached_property
-    def positions(self) -> dict[Constant, int]:
-        return {value: position for position, value in enumerate(self.values or ())}
-
-    @cached_property
-    def run(self) -> range | None:
-        """The keys other than NULL, where they are consecutive integers."""
-        known = [value for value in self.values or () if value is not None]
-        if not known or not isinstance(first := known[0], int) or self.expression.type != "int":
-            return None
-        run = range(first, first + len(known))
-        return run if known == list(run) else None
-
-    @cached_property
     def text_bytes(self) -> int:
         return 4 + max((len(str(value).encode()) for value in self.values or ()), default=32)
 
@@ -64,11 +53,22 @@ class Measurement:
 
     kind: Kind
     terms: tuple[Expression, ...]
-    scale: int  # multiplies the sums, which leaves room for weights below 1
+    tally: Tally  # with a placeholder for each term
     fingerprint: str
-    sensitivity: float
     weight: Fraction
     tree: Tree | None = None
+
+    @property
+    def scale(self) -> int:
+        return self.tally.scale
+
+    @property
+    def map(self) -> LinearMap:
+        return LinearMap(within=self.tree.matrix()) if self.tree else IDENTITY
+
+    @cached_property
+    def sensitivity(self) -> float:
+        return sensitivity(self.tally, "gaussian" if self.tally.power == 2 else "laplace", self.map)
 
     @property
     def width(self) -> int:
@@ -111,17 +111,17 @@ class Presentation:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class Aggregation:
+    schema: Schema
     mechanism: NoiseKind
     rows: Rows
     cells: int | None
-    restriction: Expression  # true of just those rows of a private table that are in `cells`
     keys: tuple[Key, ...]
     limits: ContributionBounds
     measurements: tuple[Measurement, ...]  # the selection, if any, comes first
     columns: tuple[OutputColumn, ...]
     presentation: Presentation
-    derived: dict[Any, Any] = field(default_factory=dict, repr=False)  # a cache, such as of SQL
+    derived: dict[Any, Any] = field(default_factory=dict, repr=False)  # a cache
 
     @cached_property
     def tables(self) -> frozenset[str]:

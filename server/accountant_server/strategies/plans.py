@@ -1,0 +1,56 @@
+"""The kernel's plans for a query's measurements."""
+
+from collections.abc import Sequence
+
+from accountant_server.kernel.plan import Plan
+from accountant_server.sql import operations as build
+from accountant_server.sql.aggregation import Aggregation, Measurement
+from accountant_server.sql.expression import TRUE, Expression
+from accountant_server.sql.lowering import lower
+
+
+def plans_for(query: Aggregation, wanted: Sequence[int]) -> list[tuple[Sequence[int], Plan]]:
+    """Each with the measurements that its tallies are. A tree needs a plan to itself."""
+    if (wanted := tuple(wanted)) not in query.derived:
+        trees = [[index] for index in wanted if query.measurements[index].tree]
+        rest = [index for index in wanted if not query.measurements[index].tree]
+        query.derived[wanted] = [
+            (together, plan_of(query, [query.measurements[index] for index in together]))
+            for together in (rest, *trees)
+            if together
+        ]
+    plans: list[tuple[Sequence[int], Plan]] = query.derived[wanted]
+    return plans
+
+
+def plan_of(query: Aggregation, measurements: Sequence[Measurement]) -> Plan:
+    keys, tree = [key.expression for key in query.keys], measurements[0].tree
+    terms = list(map(_terms, measurements))
+    leaf = measurements[0].terms if tree else ()
+    # A row with NULL for a key that has no NULL group is in no group, so it must not weigh.
+    in_a_group = build.conjunction(
+        build.negation(build.is_null(key.expression))
+        for key in query.keys
+        if key.values and key.values[-1] is not None and not query.rows.single
+    )
+    used = [*keys, *leaf, in_a_group, *(term for own in terms for term in own)]
+    rows = lower(query.rows, used).where(in_a_group)
+    return Plan(
+        rows.relation,
+        tuple(
+            measurement.tally._replace(terms=rows.nodes(own))
+            for measurement, own in zip(measurements, terms, strict=True)
+        ),
+        rows.nodes(keys),
+        listed=None if query.selects_keys else tuple(key.values or () for key in query.keys),
+        bins=(rows.nodes(leaf)[0], tree.leaves) if tree else None,
+        max_groups=query.limits.groups if query.selects_keys else None,
+        cells=query.cells,
+    )
+
+
+def _terms(measurement: Measurement) -> Sequence[Expression]:
+    if measurement.kind == "sum":
+        return measurement.terms
+    counted = measurement.terms[0] if measurement.kind in ("count", "units") else TRUE
+    return [build.number(counted, "COUNT")]
