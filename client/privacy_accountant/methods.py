@@ -174,10 +174,15 @@ class Methods(Connection):
         cells: Cells | None = None,
         dry_run: bool = False,
         request_id: str | None = None,
+        allow_replay: bool = False,
         reason: str = "",
         timeout: float | None = None,
     ) -> Steps[Approval]:
-        """Pays for a mechanism that the caller runs, once, after this returns."""
+        """Pays for a mechanism that the caller runs, once, after this returns.
+
+        If an earlier call was approved under `request_id`, its mechanism may have run, so this
+        raises RequestIdConflict. With `allow_replay` it returns that approval instead.
+        """
         request = build(
             wire.ChargeRequest,
             **scope(dataset, unit, cells),
@@ -187,7 +192,19 @@ class Methods(Connection):
             request_id=id_or_new(request_id),
             reason=reason,
         )
-        return read_approval((yield from self._call("Charge", request, timeout)))
+        attempts = self._attempts(timeout)
+        first_pause = attempts.longest_pause
+        response = yield from self._send("Charge", request, attempts)
+        is_own = attempts.longest_pause != first_pause
+        if response.receipt.replayed and not (is_own or allow_replay):
+            conflict = errors.RequestIdConflict(
+                f'An earlier call was approved under the id "{request.request_id}". It paid for one'
+                " run of the mechanism, and nothing more was charged. To run it again, use a new"
+                " id. If it has never run, pass allow_replay=True."
+            )
+            conflict.request_id = request.request_id
+            raise conflict
+        return read_approval(response)
 
     @operation
     def noise_multiplier(

@@ -17,7 +17,7 @@ from privacy_accountant.values import Scalar, to_value
 
 NoiseKind = Literal["gaussian", "laplace"]
 Names = str | Sequence[str]
-Cells = Sequence[Mapping[str, Scalar]]
+Cells = Sequence[Mapping[str, Scalar]] | Literal["all"]
 Parameters = Sequence[Scalar] | Mapping[str, Scalar]
 Duration = float | timedelta
 
@@ -160,9 +160,11 @@ def scope(dataset: Names, unit: Names, cells: Cells | None) -> dict[str, Any]:
         fields["other_datasets"] = datasets[1:]
     if columns := names(unit):
         fields["unit"] = columns
-    if cells is not None:
+    if cells == "all":
+        fields["cells"] = [wire.CellSelector()]
+    elif cells is not None:
         if not cells:
-            raise InvalidRequest("Name at least one cell, or leave `cells` out to charge them all.")
+            raise InvalidRequest('Name at least one cell, or give cells="all" to charge them all.')
         if not all(isinstance(cell, Mapping) for cell in cells):
             raise InvalidRequest('The cells must be a list of dicts, such as [{"site": 1}].')
         fields["cells"] = [build(wire.CellSelector, keys=named_values(cell)) for cell in cells]

@@ -1,7 +1,7 @@
 """What calls return. Fields mean what they do in the proto files."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from functools import cache
 from operator import attrgetter
@@ -69,6 +69,7 @@ class Receipt:
     total_cells: int
     sequence: int
     entry_hash: str
+    replayed: bool = field(default=False, compare=False)  # so that a replay equals its original
 
     @classmethod
     def read(cls, message: wire.Receipt) -> Self:

@@ -1,3 +1,5 @@
+import socket
+from contextlib import closing
 from importlib import import_module
 
 import pytest
@@ -6,9 +8,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 from accountant_server.errors import InvalidRequest
-from accountant_server.ledger.database import Database
+from accountant_server.ledger.database import Database, Statement
 from accountant_server.ledger.migrate import migrate
 from accountant_server.ledger.tables import metadata
+from tests.operations.support import wait_until
 
 
 @pytest.fixture
@@ -38,6 +41,40 @@ def test_commits_wait_for_the_disk(database):
     }[database.kind]
     with database.engine.connect() as connection:
         assert {ask: connection.exec_driver_sql(ask).scalar() for ask in settings} == settings
+
+
+def test_a_reload_cannot_turn_off_the_wait_for_the_disk(postgres):
+    with closing(Database(postgres.new_database())) as database, database.reading() as session:
+        postgres.execute("ALTER SYSTEM SET synchronous_commit = off")
+        try:
+            postgres.execute("SELECT pg_reload_conf()")
+            wait_until(lambda: postgres.execute("SHOW synchronous_commit") == [("off",)])
+            assert session.rows(Statement(sqlalchemy.text("SHOW synchronous_commit"))) == [("on",)]
+        finally:
+            postgres.execute("ALTER SYSTEM RESET synchronous_commit")
+            postgres.execute("SELECT pg_reload_conf()")
+
+
+@pytest.mark.parametrize("encoding", ["SQL_ASCII", "LATIN1"])
+def test_a_ledger_must_be_in_utf8(postgres, encoding):
+    name = encoding.lower()
+    postgres.execute(f"CREATE DATABASE {name} ENCODING '{encoding}' LOCALE 'C' TEMPLATE template0")
+    with (
+        closing(Database(postgres.url(name))) as database,
+        pytest.raises(InvalidRequest, match=f"{encoding}.*UTF8"),
+    ):
+        migrate(database)
+
+
+@pytest.mark.parametrize("form", ["{0},{1}/{2}", "/{2}?host={0}&host={1}"])
+def test_a_url_may_list_hosts(postgres, form):
+    name = postgres.new_database().rpartition("/")[2]
+    with socket.socket() as down:
+        down.bind(("127.0.0.1", 0))
+        hosts = [f"127.0.0.1:{port}" for port in (down.getsockname()[1], postgres.port)]
+        with closing(Database("postgresql://test:a,b@" + form.format(*hosts, name))) as database:
+            migrate(database)
+    assert postgres.execute("SELECT COUNT(*) FROM state", name) == [(1,)]
 
 
 @pytest.mark.parametrize("change", ["UPDATE journal SET loss = '0'", "DELETE FROM journal"])

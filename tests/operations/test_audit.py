@@ -86,7 +86,8 @@ def test_a_truncation_with_matching_balances_is_caught_by_the_mark_or_a_receipt(
     assert "lacks entry 8 as it was recorded outside the database" in problem
 
     next((running.home / "marks").glob("*-d")).unlink()
-    assert client.verify("d", receipt).problems == []
+    [problem] = client.verify("d", receipt).problems
+    assert "marks/ is missing" in problem
     assert client.verify("d", lost).problems == ["The receipt is not in the journal."]
 
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from accountant_server.errors import InvalidRequest as Refused
 from privacy_accountant import BudgetExhausted, NotFound, RequestIdConflict, Unauthenticated
 from tests.conftest import connect, in_process
 from tests.harness import ServerProcess, budget_only
@@ -60,13 +61,21 @@ def test_one_id_raced_on_two_datasets_is_charged_once(client, replica):
     assert sum(len(whole_journal(client, dataset, kind="release")) for dataset in "ab") == 20
 
 
+def test_a_replica_with_a_home_of_its_own_refuses_to_start(client, tmp_path, database_url):
+    client.create_dataset(budget_only("d"))
+    with (
+        pytest.raises(Refused, match=r"not the home of this ledger.*--adopt-home"),
+        in_process(tmp_path / "another", database_url),
+    ):
+        pass
+    assert spend(client, "d").receipt.fraction_remaining == 0.9
+
+
 @pytest.mark.extended
 def test_servers_that_start_together_migrate_once(tmp_path, database_url, sql):
-    """On PostgreSQL each has a home of its own, so that the database's lock is what is tried."""
-    shared = database_url.startswith("sqlite")
     with ExitStack() as stack:
-        homes = [tmp_path / f"home{0 if shared else number}" for number in range(3)]
-        for server in [stack.push(ServerProcess(home, database_url).launch()) for home in homes]:
+        servers = [ServerProcess(tmp_path / "home", database_url).launch() for _ in range(3)]
+        for server in list(map(stack.push, servers)):
             server.wait_until_listening()
     for table in ("alembic_version", "state", "tokens", "journal"):
         assert sql(f"SELECT COUNT(*) FROM {table}") == [(1,)]

@@ -2,20 +2,26 @@
 
 import sqlite3
 import subprocess
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 import pytest
 
+from accountant_server.errors import InvalidRequest as Refused
+from accountant_server.errors import Unavailable as Down
+from accountant_server.ledger.marks import HighWaterMarks
 from privacy_accountant import (
     BudgetExhausted,
     InvalidRequest,
     LedgerBehind,
+    MeasurementFailed,
+    Release,
     Unauthenticated,
     Unavailable,
 )
 from tests.conftest import connect, in_process
 from tests.harness import budget_only, postgres_programs
 from tests.operations.support import COUNT, load_visits, spend
+from tests.service.interference import BY_SITE, failing
 
 
 class Site:
@@ -118,15 +124,97 @@ def test_a_restore_brings_back_no_dataset_raise_or_token(site):
         assert admin.budget("later").fraction_remaining == 0.25
 
 
-def test_a_damaged_mark_stops_its_dataset(server, name):
-    with connect(server, retry_for=0) as admin:
-        admin.create_dataset(budget_only(name))
-        mark = next((server.home / "marks").glob(f"*-{name}"))
-        sound = mark.read_bytes()
-        mark.write_bytes(b"\0" * 512)
-        try:
-            with pytest.raises(Unavailable, match=f"{mark.name} is damaged"):
-                spend(admin, name)
-        finally:
-            mark.write_bytes(sound)
-        assert admin.budget(name).fraction_remaining == 1
+def test_a_request_that_was_unfinished_in_the_backup_draws_no_new_noise(
+    site, tmp_path, monkeypatch
+):
+    ask = {"share": 0.25, "request_id": "cut off"}
+    with site.serving() as admin:
+        load_visits(admin, "d", tmp_path, epsilon=0.001)
+        with failing(monkeypatch), pytest.raises(MeasurementFailed):
+            admin.query("d", BY_SITE, **ask)
+        site.back_up()
+        finished = admin.query("d", BY_SITE, **ask)
+    site.restore()
+    with site.serving() as admin:
+        admin.reconcile("d")
+        assert admin.query("d", BY_SITE, **ask).rows == finished.rows
+        assert admin.budget("d").fraction_remaining == 0.75
+
+
+def test_a_revocation_that_was_cut_off_and_repeated_outlasts_a_restore(site, monkeypatch):
+    def die(*_):
+        raise Down("killed")
+
+    with site.serving() as admin:
+        token = admin.create_token("leaver", role="admin")
+        site.back_up()
+        with monkeypatch.context() as patch, pytest.raises(Unavailable):
+            patch.setattr(HighWaterMarks, "end_tokens", die)
+            admin.revoke_token("leaver")
+        admin.revoke_token("leaver")
+    site.restore()
+    with site.serving(), connect(site.server, token) as leaver, pytest.raises(Unauthenticated):
+        leaver.datasets()
+
+
+@pytest.mark.parametrize(
+    ("harm", "refusal", "words"),
+    [
+        (lambda mark, _: mark.write_bytes(bytes(512)), Unavailable, "-d is damaged"),
+        (lambda mark, _: mark.unlink(), LedgerBehind, "missing"),
+        (lambda mark, older: mark.write_bytes(older), LedgerBehind, "older"),
+    ],
+    ids=["damaged", "missing", "older"],
+)
+def test_a_bad_mark_stops_its_dataset_alone_until_it_is_reconciled(tmp_path, harm, refusal, words):
+    with in_process(tmp_path / "home") as server, connect(server, retry_for=0) as admin:
+        load_visits(admin, "d", tmp_path)
+        admin.create_dataset(budget_only("other"))
+        admin.create_token("leaver", role="analyst", datasets=["d"])
+        mark = next((server.home / "marks").glob("*-d"))
+        older = mark.read_bytes()
+        spend(admin, "d", 0.25, request_id="earlier")
+        spend(admin, "d", 0.25)
+        harm(mark, older)
+
+        admin.revoke_token("leaver")
+        with suppress(Unavailable):
+            spend(admin, "d", 0.25, request_id="earlier")  # which must not mend the mark either
+        with pytest.raises(refusal, match=f"{words}.*audit reconcile"):
+            admin.query("d", COUNT, share=0.1)
+        stopped, other = admin.release_batch(
+            [Release(name, 1, sensitivity=1, share=0.1) for name in ("d", "other")]
+        )
+        assert isinstance(stopped, refusal)
+        assert other.receipt.fraction_remaining == 0.9
+        assert "other" in [dataset.name for dataset in admin.datasets()]
+
+        assert admin.reconcile("d").share_charged == 0
+        assert spend(admin, "d", 0.25).receipt.fraction_remaining == 0.25
+        assert admin.verify("d").problems == []
+
+
+def test_a_mark_that_a_crash_left_one_commit_behind_stops_nothing(admin, server, name):
+    admin.create_dataset(budget_only(name))
+    mark = next((server.home / "marks").glob(f"*-{name}"))
+    before = mark.read_bytes()
+    admin.release_batch([Release(name, 1, sensitivity=1, share=0.25)] * 2)
+    mark.write_bytes(before)
+    assert spend(admin, name, 0.25).receipt.fraction_remaining == 0.25
+
+
+def test_a_new_home_is_adopted_on_request_and_spends_nothing_unreconciled(site, database_url):
+    with site.serving() as admin:
+        admin.create_dataset(budget_only("d"))
+        spend(admin, "d", 0.75)
+        token = site.server.admin_token
+    new_home = site.home.with_name("new")
+    with in_process(new_home, database_url, adopt_home=True):
+        pass
+    with in_process(new_home, database_url) as server, connect(server, token) as admin:
+        with pytest.raises(LedgerBehind, match="missing"):
+            spend(admin, "d")
+        admin.reconcile("d")
+        assert spend(admin, "d", 0.25).receipt.fraction_remaining == 0
+    with pytest.raises(Refused, match="not the home"), site.serving():
+        pass

@@ -5,11 +5,12 @@ from contextlib import ExitStack
 from random import Random
 from typing import NamedTuple
 
-from privacy_accountant import BudgetExhausted, PureEpsilon, Release
+from privacy_accountant import BudgetExhausted, MeasurementFailed, PureEpsilon, Release
 from tests.harness import budget_only
 from tests.operations.support import SITES, load_visits, whole_journal
 
 STEP = 2**-10  # every request on "tight" costs this epsilon, so its limits are whole counts
+GIVEN_UP = "charged, and cut off at each of its attempts"
 
 
 class Ask(NamedTuple):
@@ -20,7 +21,12 @@ class Ask(NamedTuple):
 
     def send(self, client):
         target = self.datasets[0] if self.kind == "query" else self.datasets
-        return getattr(client, self.kind)(target, **self.arguments)
+        try:
+            return getattr(client, self.kind)(target, **self.arguments)
+        except MeasurementFailed as failure:
+            if failure.metadata.get("retry") != "no":
+                raise
+            return GIVEN_UP
 
 
 def receipts(answer):
@@ -31,6 +37,8 @@ def content(answer):
     """All that a caller sees of an outcome. None is a refusal for lack of budget."""
     if answer is None or isinstance(answer, BudgetExhausted):
         return None
+    if answer is GIVEN_UP:
+        return answer
     return getattr(answer, "values", None), getattr(answer, "rows", None), receipts(answer)
 
 
@@ -58,10 +66,12 @@ class Workload:
         release = common | {"values": [random.uniform(0, 1000)], "sensitivity": 1}
         if draw < 0.03:
             sql = f"SELECT COUNT(*) FROM visits WHERE site = {random.choice(SITES)}"
-            query = {"sql": sql, "share": share, "fresh": random.random() < 0.7}
+            # One share throughout, so that no stored measurement is refined under a free answer.
+            query = {"sql": sql, "share": max(share, 1e-4), "fresh": random.random() < 0.7}
             return Ask(caller, "query", ["cells"], common | query)
         if draw < 0.13:
-            return Ask(caller, "charge", ["tight"], common | {"mechanism": PureEpsilon(STEP)})
+            charge = {"mechanism": PureEpsilon(STEP), "allow_replay": True}
+            return Ask(caller, "charge", ["tight"], common | charge)
         if draw < 0.38:
             datasets = ["tight", "cells"] if draw < 0.18 else ["tight"]
             return Ask(caller, "release", datasets, release | {"epsilon": STEP})
@@ -75,7 +85,9 @@ class Workload:
             for number, last in enumerate(self._send_again(server, asks))
             if any(content(outcome) != content(last) for outcome in seen[number])
         ]
-        answered = [(ask, first) for ask, (first, *_) in zip(asks, seen, strict=True) if first]
+        charged = [(ask, first) for ask, (first, *_) in zip(asks, seen, strict=True) if first]
+        answered = [(ask, first) for ask, first in charged if first is not GIVEN_UP]
+        given_up = [ask.arguments["request_id"] for ask, first in charged if first is GIVEN_UP]
         given = Counter(
             (receipt.dataset, ask.caller, receipt.request_id, receipt.sequence, receipt.entry_hash)
             for ask, answer in answered
@@ -90,11 +102,13 @@ class Workload:
                 journalled.update(
                     (name, entry.caller, entry.request_id, entry.sequence, entry.entry_hash)
                     for entry in whole_journal(admin, name)
-                    if entry.request_id and entry.kind != "refusal"
+                    if entry.request_id and entry.kind not in ("refusal", "warning")
                 )
             wide_left = admin.budget("wide").fraction_remaining
         problems += [f"answered but not journalled: {entry}" for entry in given - journalled]
-        problems += [f"journalled but never answered: {entry}" for entry in journalled - given]
+        unanswered = sorted(entry[2] for entry in (journalled - given).elements())
+        if unanswered != sorted(given_up):
+            problems.append(f"journalled but never answered: {unanswered}; given up: {given_up}")
 
         # From what clients saw alone, so that no sum of the server's is taken on trust.
         tight = Counter(ask.caller for ask, _ in answered if "tight" in ask.datasets)
@@ -105,7 +119,8 @@ class Workload:
             problems.append(f"{wide} releases left {wide_left} of the budget")
         return {
             "answered": dict(Counter(ask.kind for ask, _ in answered)),
-            "refused for lack of budget": self.requests - len(answered),
+            "refused for lack of budget": self.requests - len(charged),
+            "queries that were cut off three times": len(given_up),
             "requests sent again afterwards, and compared": self.requests,
             "receipts matched one to one with journal entries": (given & journalled).total(),
             "approved on the exhausted budget, and its limit": [tight.total(), self.room],

@@ -44,6 +44,7 @@ class Claim(NamedTuple):
     scales_seen: Mapping[str, float] = MappingProxyType({})
     reused: Collection[str] = ()
     kept: Mapping[str, CachedMeasurement] = MappingProxyType({})
+    warnings: Sequence[str] = ()  # codes that follow from noisy values, to be journalled
     is_free: bool = False  # so that no budget limits how many such entries there are
 
     @property
@@ -97,6 +98,9 @@ class _Commit:
         outcome = claim.seal([self._post(claim, debit) for debit in claim.debits])
         if outcome.size and not claim.is_free:
             self._make_room(claim.event.caller)
+        for dataset in claim.datasets if claim.warnings else ():
+            event = claim.event._replace(kind="warning", summary=", ".join(claim.warnings))
+            transaction.post(dataset, event, {"warnings": claim.warnings})
         measurements.note_use(transaction.session, claim.reused, transaction.at)
         measurements.keep_measurements(transaction.session, claim.kept, transaction.at)
         self._outcomes[key] = outcome

@@ -144,7 +144,7 @@ class Ledger:
                     self.marks.advance(account)
 
     def stoppage(self, dataset: str) -> Refusal | None:
-        """Why the dataset must not spend until it is reconciled, if it must not."""
+        """The refusal that the dataset gives to all spending until it is reconciled, or None."""
         try:
             # With no lock, a commit may come between any two reads, so each check has its own.
             before = self.marks.read(dataset)

@@ -1,19 +1,17 @@
 """The stages of a request that reads rows. `path.py` puts them in order."""
 
 import hashlib
-import logging
 import secrets
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import orjson
 
 from accountant_server.errors import (
     BudgetExhausted,
-    InvalidRequest,
     MeasurementFailed,
     PermissionDenied,
     Refusal,
@@ -22,6 +20,7 @@ from accountant_server.ledger.commit import Claim, Posting, Stale, Stored
 from accountant_server.ledger.measurements import CachedMeasurement, find_measurements
 from accountant_server.ledger.outcomes import Outcome
 from accountant_server.ledger.tables import ROW_OVERHEAD
+from accountant_server.service.attempts import MOST_ATTEMPTS, Attempt, Pending, attempt
 from accountant_server.service.hold import draw_hold, require_holdable
 from accountant_server.service.locks import NamedLocks
 from accountant_server.service.questions import (
@@ -40,28 +39,7 @@ from accountant_server.service.stages import (
     refusal_in,
 )
 
-log = logging.getLogger(__name__)
-
-MOST_ATTEMPTS = 3
 _MOST_LOCKS = 16  # for one request's measurements: each is an open file
-
-
-@dataclass(frozen=True)
-class Pending:
-    """What is kept with a debit until its outcome is stored."""
-
-    secret: str = field(repr=False)
-    pin: str
-    reused: list[str]  # the keys of the stored measurements that it was priced with
-    receipt: dict[str, Any]
-    attempts: int = 1
-
-    def outcome(self, digest: bytes) -> Outcome:
-        return Outcome(digest, "pending", orjson.dumps(self))
-
-    @staticmethod
-    def read(outcome: Outcome) -> "Pending":
-        return Pending(**orjson.loads(outcome.body))
 
 
 class Planned(NamedTuple):
@@ -94,20 +72,16 @@ class Priced(NamedTuple):
             event, call.request.datasets, debits, seal, None, question.scales_seen, self.reused
         )
 
+    def replacing(self, pending: Outcome, outcome: Outcome) -> Claim:
+        return Claim(
+            self.call.event(""), self.call.request.datasets, (), lambda _: outcome, pending
+        )
+
 
 class Paid(NamedTuple):
     priced: Priced
     pending: Pending
     stored: Outcome  # `pending`, as the ledger has it
-
-
-class Attempt(NamedTuple):
-    """How measuring ended: in an answer, a refusal made from noisy values, or nothing."""
-
-    ending: bytes | InvalidRequest | None
-    kept: Mapping[str, CachedMeasurement]
-    seconds: float
-    overran: bool = False
 
 
 @dataclass(frozen=True)
@@ -220,7 +194,8 @@ class QueryStages:
             if not _may_repeat(priced, pending):
                 raise self._give_up(priced, earlier)
             again = replace(pending, attempts=pending.attempts + 1)
-            return Paid(priced, again, self._replace(priced, earlier, again.outcome(call.digest)))
+            counted = priced.replacing(earlier, again.outcome(call.digest))
+            return Paid(priced, again, self._commit(counted))
         secret = secrets.token_hex(32)
 
         def seal(postings: list[Posting]) -> Outcome:
@@ -232,60 +207,51 @@ class QueryStages:
 
     def measure(self, paid: Paid, measure: Measure[Any]) -> Attempt:
         secret = self.shared.keys.noise_secret(bytes.fromhex(paid.pending.secret))
-        return _attempt(paid.priced.call, measure, secret)
+        return attempt(paid.priced.call.request, measure, secret)
 
-    def hold(self, paid: Paid, attempt: Attempt) -> Attempt:
+    def hold(self, paid: Paid, ended: Attempt) -> Attempt:
         """The time limit is judged on the held time, so the status tells no more than it does."""
         if deviation := paid.priced.hold_deviation:
             time.sleep(delay := draw_hold(deviation))
-            if attempt.seconds + delay > self.time_limit:
-                return Attempt(None, {}, attempt.seconds + delay, overran=True)
-        return attempt
+            if ended.seconds + delay > self.time_limit:
+                return Attempt(None, ended.seconds + delay, overran=True)
+        return ended
 
-    def store(self, paid: Paid, attempt: Attempt) -> bytes:
+    def store(self, paid: Paid, ended: Attempt) -> bytes:
         """Nothing noisy is seen unless this commit finds the debit as the attempt left it."""
         priced, pending, stored = paid
         call, request_id = priced.call, priced.call.request.request_id
-        if attempt.overran and call.caller.role == "analyst":
+        if ended.overran and call.caller.role == "analyst":
             self.note_overrun(call.caller.name)
-        if attempt.ending is None:
+        if ended.ending is None:
             if not _may_repeat(priced, pending):
                 raise self._give_up(priced, stored)
             raise MeasurementFailed(
                 "The query was charged but could not be finished. Send it again with the request"
                 f' id "{request_id}" to finish it at no further charge.',
-                **({"retry": "no"} if attempt.overran else {}),
+                **({"retry": "no"} if ended.overran else {}),
             )
-        if isinstance(attempt.ending, bytes):
-            outcome = call.answered(attempt.ending, [Receipt(**pending.receipt)])
+        if isinstance(ended.ending, bytes):
+            outcome = call.answered(ended.ending, [Receipt(**pending.receipt)])
         else:
-            message = f"{attempt.ending} The query was charged."
+            message = f"{ended.ending} The query was charged."
             outcome = Outcome(call.digest, "refused", message.encode())
-        self._replace(priced, stored, outcome, attempt.kept)
+        kept, warnings = ended.measured.kept, ended.measured.warnings
+        self._commit(priced.replacing(stored, outcome)._replace(kept=kept, warnings=warnings))
         if outcome.state == "refused":
             raise refusal_in(outcome, request_id)
         return outcome.body
 
     def _answer_for_free(self, priced: Priced) -> bytes:
         with priced.question.open() as measure:
-            ending = _attempt(priced.call, measure, secrets.token_bytes(32)).ending
+            ending = attempt(priced.call.request, measure, secrets.token_bytes(32)).ending
         if isinstance(ending, bytes):
             return ending
         raise ending or MeasurementFailed("The query could not be finished. It was free.")
 
     def _give_up(self, priced: Priced, pending: Outcome) -> Refusal:
-        self._replace(priced, pending, Outcome(priced.call.digest, "failed", b""))
+        self._commit(priced.replacing(pending, Outcome(priced.call.digest, "failed", b"")))
         return failed_for_good(priced.call.request.request_id)
-
-    def _replace(
-        self,
-        priced: Priced,
-        pending: Outcome,
-        outcome: Outcome,
-        kept: Mapping[str, CachedMeasurement] | None = None,
-    ) -> Outcome:
-        event, datasets = priced.call.event(""), priced.call.request.datasets
-        return self._commit(Claim(event, datasets, (), lambda _: outcome, pending, kept=kept or {}))
 
     def _commit(self, claim: Claim) -> Outcome:
         [decision] = self.shared.commit([claim])
@@ -299,23 +265,3 @@ class QueryStages:
 def _may_repeat(priced: Priced, pending: Pending) -> bool:
     same_rows = priced.question.repeatable and priced.pin == pending.pin
     return same_rows and pending.attempts < MOST_ATTEMPTS
-
-
-def _attempt(call: Authenticated, measure: Measure[Any], secret: bytes) -> Attempt:
-    started = time.monotonic()
-    ending: bytes | InvalidRequest | None = None
-    kept: Mapping[str, CachedMeasurement] = {}
-    overran = False
-    try:
-        measured = measure(secret)
-        kept = measured.kept
-        ending = call.request.encoding.encode(measured.answer)
-    except InvalidRequest as refusal:
-        ending = refusal
-    except TimeoutError:
-        overran = True
-    except Exception as error:
-        # An engine's message can quote a row, so neither the caller nor the log gets it.
-        extra = {"request_id": call.request.request_id, "error": type(error).__name__}
-        log.error("measuring failed", extra=extra)
-    return Attempt(ending, kept, time.monotonic() - started, overran)

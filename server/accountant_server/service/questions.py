@@ -1,6 +1,6 @@
 """What the path asks of a request that reads rows: a query, or any other kind."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Generic, Protocol
@@ -27,6 +27,7 @@ class QueryTools:
 class Measured(Generic[Answer]):
     answer: Answer
     kept: Mapping[str, CachedMeasurement]  # the measurements to store
+    warnings: Sequence[str] = ()  # their codes, for the journal
 
 
 # Reads rows, and draws noise that is a function of its argument, a secret of 32 bytes. It raises

@@ -13,10 +13,6 @@ from accountant_server.service.dataset import Dataset
 Answer = TypeVar("Answer")
 
 
-def optional(message: Any, field: str) -> Any:
-    return getattr(message, field) if message.HasField(field) else None
-
-
 class Receipt(NamedTuple):
     """What a request cost one dataset. A pending request stores its receipt by these names."""
 

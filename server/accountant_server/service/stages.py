@@ -57,7 +57,7 @@ class Authenticated(NamedTuple):
             dataset.name, revision, limits, quote.cost, cells, dict(detail), saved.loss, noise
         )
 
-    def receipt(self, price: Price, spent: Cost, sequence: int = 0, hash: str = "") -> Receipt:
+    def receipt(self, price: Price, spent: Cost, sequence: int = 0, head: str = "") -> Receipt:
         budget, total_cells = price.dataset.budget, price.dataset.schema.cell_count
         return Receipt(
             dataset=price.dataset.name,
@@ -70,7 +70,7 @@ class Authenticated(NamedTuple):
             cells=total_cells if price.cells is None else price.cells.bit_count(),
             total_cells=total_cells,
             sequence=sequence,
-            entry_hash=hash,
+            entry_hash=head,
         )
 
     def receipts(self, prices: Sequence[Price], postings: Sequence[Posting]) -> list[Receipt]:
