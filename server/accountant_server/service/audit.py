@@ -13,7 +13,7 @@ from accountant_server.ledger.transaction import Ledger
 from accountant_server.ledger.verify import verify
 from accountant_server.service.catalog import CatalogCache
 from accountant_server.service.dataset import Dataset
-from accountant_server.service.datasets import require_remembered_promise
+from accountant_server.service.datasets import Datasets, require_remembered_promise
 from accountant_server.service.reading import entry_message
 from accountant_server.service.refusals import RefusalLog
 from accountant_server.service.text import checked_reason, checked_text
@@ -31,6 +31,7 @@ class Audit:
     catalog: CatalogCache
     refusals: RefusalLog
     pricer: Pricer
+    datasets: Datasets
 
     def _dataset(self, by: Caller, name: str) -> Dataset:
         dataset = self.catalog.current().dataset(by, name, even_archived=True)
@@ -77,6 +78,8 @@ class Audit:
         )
         if not problems and (stoppage := self.ledger.stoppage(request.dataset)):
             problems = [str(stoppage)]
+        if request.dataset != SERVICE:
+            problems += self.datasets.problems(request.dataset)
         return pb.VerifyJournalResponse(entries=entries, problems=problems)
 
     def reconcile(self, by: Caller, request: pb.ReconcileRequest) -> pb.ReconcileResponse:

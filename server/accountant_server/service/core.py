@@ -51,7 +51,7 @@ class Service:
         self.pricer = Pricer()
         self.tokens = Tokens(self.ledger, self.catalog, admin_token_path(home))
         self.datasets = Datasets(self.ledger, self.catalog, self.sources)
-        self.audit = Audit(self.ledger, self.catalog, self.refusals, self.pricer)
+        self.audit = Audit(self.ledger, self.catalog, self.refusals, self.pricer, self.datasets)
 
         shared = SharedStages(self.ledger, keys, self.committer, self.refusals)
         tools = QueryTools(self.sources, sampler, settings.reuse_size)

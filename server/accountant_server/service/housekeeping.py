@@ -64,7 +64,7 @@ def housekeeping(
         (_PROBE_SECONDS / 4, check_health),
         (_TIDY_SECONDS, tidy),
         (600, service.refusals.flush),
-        (3600, service.sources.clear_abandoned_uploads),
+        (600, service.datasets.upkeep.tidy),
     ]
     threads = [threading.Thread(target=repeat, args=chore, daemon=True) for chore in chores]
     with suppress(Unavailable):  # a ledger that takes no writes can still be read
