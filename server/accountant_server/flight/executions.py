@@ -16,7 +16,8 @@ Headers = Mapping[str, str]
 
 _PREFIX = "x-accountant-"
 _COSTS = {"share": "share", "epsilon": "epsilon", "max-error": "max_error"}
-_HEADERS = (*_COSTS, "dataset", "columns", "fresh", "reason")
+_SWITCHES = ("fresh", "clip", "population")
+_HEADERS = (*_COSTS, *_SWITCHES, "dataset", "columns", "reason")
 
 
 def own_headers(metadata: Sequence[tuple[str, str | bytes]]) -> Headers:
@@ -46,9 +47,10 @@ def completed(statement: Execution, headers: Headers, datasets: Collection[str])
                 setattr(execution, field, float(headers[header]))
         except ValueError:
             raise InvalidRequest(f"The header {_PREFIX}{header} must be a number.") from None
-    if (fresh := headers.get("fresh", "false").lower()) not in ("true", "false"):
-        raise InvalidRequest(f"The header {_PREFIX}fresh must be true or false.")
-    execution.fresh = fresh == "true"
+    for switch in _SWITCHES:
+        if (value := headers.get(switch, "false").lower()) not in ("true", "false"):
+            raise InvalidRequest(f"The header {_PREFIX}{switch} must be true or false.")
+        setattr(execution, switch, value == "true")
     extras = set(headers.get("columns", "").replace(",", " ").split())
     if not extras.issubset(EXTRA_COLUMNS):
         raise InvalidRequest(f"The header {_PREFIX}columns takes {', '.join(EXTRA_COLUMNS)}.")

@@ -539,6 +539,8 @@ class Execution(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     EXTRA_COLUMNS_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    CLIP_FIELD_NUMBER: _builtins.int
+    POPULATION_FIELD_NUMBER: _builtins.int
     sql: _builtins.str
     dataset: _builtins.str
     share: _builtins.float
@@ -547,6 +549,8 @@ class Execution(_message.Message):
     fresh: _builtins.bool
     reason: _builtins.str
     request_id: _builtins.str
+    clip: _builtins.bool
+    population: _builtins.bool
     @_builtins.property
     def parameters(self) -> _containers.MessageMap[_builtins.str, _accountant_pb2.Value]: ...
     @_builtins.property
@@ -564,10 +568,12 @@ class Execution(_message.Message):
         reason: _builtins.str = ...,
         extra_columns: _abc.Iterable[_builtins.str] | None = ...,
         request_id: _builtins.str = ...,
+        clip: _builtins.bool = ...,
+        population: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "_max_error", b"_max_error", "_share", b"_share", "epsilon", b"epsilon", "max_error", b"max_error", "share", b"share"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "_max_error", b"_max_error", "_share", b"_share", "dataset", b"dataset", "epsilon", b"epsilon", "extra_columns", b"extra_columns", "fresh", b"fresh", "max_error", b"max_error", "parameters", b"parameters", "reason", b"reason", "request_id", b"request_id", "share", b"share", "sql", b"sql"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "_max_error", b"_max_error", "_share", b"_share", "clip", b"clip", "dataset", b"dataset", "epsilon", b"epsilon", "extra_columns", b"extra_columns", "fresh", b"fresh", "max_error", b"max_error", "parameters", b"parameters", "population", b"population", "reason", b"reason", "request_id", b"request_id", "share", b"share", "sql", b"sql"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__epsilon: _TypeAlias = _typing.Literal["epsilon"]  # noqa: Y015
     _WhichOneofArgType__epsilon: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon"]  # noqa: Y015

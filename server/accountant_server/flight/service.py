@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 from threading import Lock
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 from cachetools import TTLCache
@@ -202,7 +202,7 @@ class FlightSql:
 
     def _ask(self, credential: str, execution: pb.Execution, *, free: bool = False) -> bytes:
         try:
-            values: Any = sorted((n, from_value(v)) for n, v in execution.parameters.items())
+            values = sorted((n, from_value(v)) for n, v in execution.parameters.items())
         except ValueError:
             raise InvalidRequest("A date or timestamp parameter is out of range.") from None
         request = Request(
@@ -218,7 +218,9 @@ class FlightSql:
             sandbox=free,
         )
         query = Query(
-            Statement(execution.sql, tuple(values)),
+            Statement(
+                execution.sql, tuple(values), clip=execution.clip, population=execution.population
+            ),
             **{cost: optional(execution, cost) for cost in _COSTS},
             fresh=execution.fresh,
             sandbox=free,

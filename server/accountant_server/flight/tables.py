@@ -47,7 +47,7 @@ def decode(stored: bytes, extras: Collection[str]) -> pa.Table:
         for name, kind in _RECEIPT_COLUMNS.items():
             values = pa.repeat(pa.scalar(receipt[name], kind), table.num_rows)
             table = table.append_column(f"receipt_{name}", values)
-    metadata = table.schema.metadata | {b"accountant.receipt": orjson.dumps(receipt)}
+    metadata = table.schema.metadata | _metadata({"receipt": receipt})
     return table.replace_schema_metadata(metadata)
 
 
@@ -81,8 +81,7 @@ def _table(answer: QueryAnswer, extras: Collection[str]) -> pa.Table:
                 ends = [pa.array(column.low, pa.float64()), pa.array(column.high, pa.float64())]
                 if rows * len(result.headings) <= _INTERVALS_IN_METADATA:
                     facts["intervals"] = np.column_stack([column.low, column.high]).tolist()
-        metadata = {f"accountant.{k}": orjson.dumps(v) for k, v in facts.items() if v is not None}
-        own.append((pa.field(heading.name, kind, metadata=metadata), values))
+        own.append((pa.field(heading.name, kind, metadata=_metadata(facts)), values))
         if "intervals" in extras and not heading.is_key:
             for side, end in zip(("low", "high"), ends, strict=True):
                 added.append((pa.field(f"{heading.name}_{side}", pa.float64()), end))
@@ -94,8 +93,12 @@ def _table(answer: QueryAnswer, extras: Collection[str]) -> pa.Table:
         text = pa.scalar(" ".join(each["message"] for each in warnings) or None, pa.string())
         added.append((pa.field("warnings", pa.string()), pa.repeat(text, rows)))
     fields, arrays = zip(*own, *added, strict=True)
-    schema = pa.schema(fields, {"accountant.warnings": orjson.dumps(warnings)})
+    schema = pa.schema(fields, _metadata({"warnings": warnings, "population": result.population}))
     return pa.Table.from_arrays(list(arrays), schema=schema)
+
+
+def _metadata(facts: dict[str, Any]) -> dict[bytes, bytes]:
+    return {f"accountant.{k}".encode(): orjson.dumps(v) for k, v in facts.items() if v is not None}
 
 
 def _array(values: Any, nulls: Any, kind: pa.DataType) -> pa.Array:
