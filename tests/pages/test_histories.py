@@ -14,7 +14,7 @@ from accountant_server.pages.report import read_facts, report_page
 from accountant_server.percentages import asked_and_left, percent, percent_left
 from accountant_server.service.core import Service
 from accountant_server.settings import Settings
-from privacy_accountant import BudgetExhausted
+from privacy_accountant import BudgetExhausted, Unavailable
 from tests.conftest import connect, in_process
 from tests.harness import budget_only
 from tests.pages.support import COUNT, SITE, counting, days_ago, report_of, run, spend, with_cells
@@ -254,3 +254,15 @@ def test_warnings_suspensions_erasures_and_shared_tables(database_url, tmp_path)
         "2 earlier ones",
     ]:
         assert words in page.text
+
+
+def test_a_damaged_mark_fails_its_dataset_alone(tmp_path):
+    with in_process(tmp_path / "home") as server, connect(server, retry_for=0) as admin:
+        for dataset in ("damaged", "sound"):
+            admin.create_dataset(budget_only(dataset))
+        [mark] = (tmp_path / "home" / "marks").glob("*-damaged")
+        mark.write_text("rubbish")
+        damaged, sound = sorted(admin.datasets(), key=lambda dataset: dataset.name)
+        with pytest.raises(Unavailable, match="is damaged"):
+            report_of(admin, "damaged")
+    assert (damaged.fraction_remaining, sound.fraction_remaining) == (0, 1)
