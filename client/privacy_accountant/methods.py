@@ -191,11 +191,10 @@ class Methods(Connection):
             dry_run=dry_run,
             request_id=id_or_new(request_id),
             reason=reason,
+            call_id=id_or_new(None),
         )
-        attempts = self._attempts(timeout)
-        first_pause = attempts.longest_pause
-        response = yield from self._send("Charge", request, attempts)
-        is_own = attempts.longest_pause != first_pause
+        response = yield from self._call("Charge", request, timeout)
+        is_own = response.call_id == request.call_id
         if response.receipt.replayed and not (is_own or allow_replay):
             conflict = errors.RequestIdConflict(
                 f'An earlier call was approved under the id "{request.request_id}". It paid for one'

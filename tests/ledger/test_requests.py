@@ -133,6 +133,10 @@ def test_a_charge_whose_answer_was_lost_is_approved_by_its_own_retry(admin, serv
     ):
         lost = relay.lose_next(name.encode(), is_reply=True)
         approval = client.charge(name, PureEpsilon(0.1), request_id=name)
+        lost_again = relay.lose_next(name.encode(), is_reply=True)
+        with pytest.raises(RequestIdConflict):  # a rerun is no less one for being retried
+            client.charge(name, PureEpsilon(0.1), request_id=name)
     assert lost.is_set()
+    assert lost_again.is_set()
     assert approval.receipt.replayed
     assert len(admin.journal(name, kind="charge").entries) == 1

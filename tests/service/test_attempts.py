@@ -3,6 +3,7 @@
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -10,6 +11,8 @@ from accountant_server.errors import PermissionDenied as Denied
 from accountant_server.kernel.noise.sampler import Sampler
 from accountant_server.rpc.messages.producing import read_release
 from accountant_server.rpc.messages.queries import answer_query
+from accountant_server.service import query_stages
+from accountant_server.service.attempts import attempt
 from accountant_server.service.core import Service
 from accountant_server.settings import Settings
 from privacy_accountant import MeasurementFailed, PermissionDenied, RequestIdConflict
@@ -151,3 +154,28 @@ def test_a_query_that_names_no_cost_takes_its_callers_default(admin, server, vis
     with connect(server, token) as analyst:
         assert analyst.query(visits, COUNT).receipt.share == 0.125
         assert analyst.query(visits, COUNT, share=0.25, fresh=True).receipt.share == 0.25
+
+
+def test_a_warning_is_journalled_once_with_its_answer(admin, name, tmp_path, monkeypatch):
+    def warning(request, measure, secret):
+        return attempt(request, lambda key: replace(measure(key), warnings=["clamped"]), secret)
+
+    monkeypatch.setattr(query_stages, "attempt", warning)
+    load_visits(admin, name, tmp_path)
+    for _ in ("the query", "its replay"):
+        admin.query(name, COUNT, share=0.5, request_id=name)
+    [entry] = admin.journal(name, kind="warning").entries
+    assert (entry.request_id, entry.share, entry.detail) == (name, 0, {"warnings": ["clamped"]})
+    assert admin.verify(name).problems == []
+
+
+@pytest.mark.parametrize(
+    "sql",
+    ["SELECT MEDIAN(cost) FROM visits", "SELECT cost, COUNT(*) FROM visits GROUP BY cost"],
+    ids=["rounds", "private keys"],
+)
+def test_adaptive_queries_draw_the_same_noise_again(admin, name, tmp_path, monkeypatch, sql):
+    load_visits(admin, name, tmp_path, epsilon=1, rows=3000)
+    with failing(monkeypatch) as drawn, pytest.raises(MeasurementFailed):
+        admin.query(name, sql, share=0.5, request_id=name)
+    assert drawn == [admin.query(name, sql, share=0.5, request_id=name).rows] != [[]]

@@ -29,6 +29,28 @@ QUERIES = {
     "subquery": "SELECT AVG(n) FROM (SELECT person, COUNT(*) AS n FROM visits GROUP BY person)",
     "private keys": "SELECT plan, COUNT(*), AVG(age) FROM visits GROUP BY plan",
 }
+MONTHLY = """
+name = "monthly"
+unit = ["person", "month"]
+[budget]
+epsilon = 8.0
+delta = 1e-6
+partition_by = ["month"]
+[tables.visits]
+max_rows_per_unit = 2
+[tables.visits.columns]
+person = { type = "int" }
+month = { type = "date", min = 2026-01-01, max = 2026-12-31, period = "month", required = true }
+cost = { type = "float", min = 0, max = 100 }
+"""
+MONTHLY_QUERIES = {
+    "all periods": "SELECT COUNT(*), AVG(cost) FROM visits",
+    "by period": "SELECT DATE_TRUNC('month', month), SUM(cost) FROM visits GROUP BY 1",
+    "one period": "SELECT MEDIAN(cost) FROM visits"
+    " WHERE month >= DATE '2026-02-01' AND month < DATE '2026-03-01'",
+}
+ASKED = {name: ("hie", sql) for name, sql in QUERIES.items()}
+ASKED |= {name: ("monthly", sql) for name, sql in MONTHLY_QUERIES.items()}
 UNFINISHED = "SELECT COUNT(*) FROM visits WHERE female"
 SHARE = 1 / 16
 RELEASE = {"sensitivity": 1, "share": SHARE, "unit": "person", "request_id": "release"}
@@ -39,7 +61,7 @@ def seen(answer):
     """As JSON gives it back, with only what the first release's receipts have."""
     receipt = {name: value for name, value in asdict(answer.receipt).items() if name != "replayed"}
     figures = getattr(answer, "rows", None) or getattr(answer, "values", None)
-    return json.loads(json.dumps({"figures": figures, "receipt": receipt}))
+    return json.loads(json.dumps({"figures": figures, "receipt": receipt}, default=str))
 
 
 def refusal(call, *arguments, **options):
@@ -56,16 +78,20 @@ def use(admin, folder, example):
     regions = "".join(f"{site},{'east' if site < 4 else 'west'}\n" for site in range(1, 7))
     (folder / "sites.csv").write_text(f"site,region\n{regions}")
     admin.load("hie", folder / "sites.csv", table="sites")
+    admin.create_dataset(MONTHLY)
+    visits = "".join(f"{n},2026-0{1 + n % 3}-15,{n % 100}\n" for n in range(900))
+    (folder / "monthly.csv").write_text(f"person,month,cost\n{visits}")
+    admin.load("monthly", folder / "monthly.csv", through="2026-03-31")
     tokens = {
-        name: admin.create_token(name, role="analyst", datasets=["hie"])
+        name: admin.create_token(name, role="analyst", datasets=["hie", "monthly"])
         for name in ("analyst", "revoked")
     }
     admin.revoke_token("revoked")
     admin.set_quota("hie", "analyst", 0.75)
     with Client(admin.address, tokens["analyst"]) as analyst:
         answers = {
-            name: seen(analyst.query("hie", sql, share=SHARE, request_id=name))
-            for name, sql in QUERIES.items()
+            name: seen(analyst.query(*asked, share=SHARE, request_id=name))
+            for name, asked in ASKED.items()
         }
     answers["release"] = seen(admin.release("hie", [3, 4], **RELEASE))
     answers["charge"] = seen(admin.charge("hie", PureEpsilon(0.1), **CHARGE))

@@ -23,7 +23,16 @@ from privacy_accountant import (
 from tests.conftest import connect, in_process
 from tests.harness import clean_environment
 from tests.upgrade import first_release
-from tests.upgrade.first_release import CHARGE, QUERIES, RELEASE, SHARE, UNFINISHED, seen, spend_of
+from tests.upgrade.first_release import (
+    ASKED,
+    CHARGE,
+    QUERIES,
+    RELEASE,
+    SHARE,
+    UNFINISHED,
+    seen,
+    spend_of,
+)
 
 pytestmark = pytest.mark.extended
 
@@ -81,8 +90,7 @@ def test_spend_receipts_and_marks_stand(upgraded):
 def test_answers_are_replayed(upgraded):
     admin, analyst = upgraded.admin, upgraded.analyst
     again = {
-        name: analyst.query("hie", sql, share=SHARE, request_id=name)
-        for name, sql in QUERIES.items()
+        name: analyst.query(*asked, share=SHARE, request_id=name) for name, asked in ASKED.items()
     }
     again["release"] = admin.release("hie", [3, 4], **RELEASE)
     again["charge"] = admin.charge("hie", PureEpsilon(0.1), allow_replay=True, **CHARGE)
@@ -104,9 +112,9 @@ def test_a_revoked_token_stays_ended(upgraded):
         client.datasets()
 
 
-@pytest.mark.parametrize("name", QUERIES)
+@pytest.mark.parametrize("name", ASKED)
 def test_stored_measurements_answer_for_free(upgraded, name):
-    answer = upgraded.analyst.query("hie", QUERIES[name], share=SHARE)
+    answer = upgraded.analyst.query(*ASKED[name], share=SHARE)
     assert (answer.receipt.reused, answer.receipt.share) == (True, 0)
     assert seen(answer)["figures"] == upgraded.before["answers"][name]["figures"]
 
@@ -131,8 +139,11 @@ def test_the_released_client_works_with_this_server(released, tmp_path):
         assert saw["spend"] == spend_of(admin)
     [[count]] = saw["answers"]["count"]["figures"]
     assert count == pytest.approx(20_190, abs=250)
-    assert all(saw["answers"][name]["figures"] for name in QUERIES)
+    assert all(saw["answers"][name]["figures"] for name in ASKED)
     assert saw["release again"] == saw["answers"]["release"]
     assert saw["too much"] == "BudgetExhausted"
-    assert (saw["datasets"], saw["callers"]) == (["hie"], ["admin", "analyst", "revoked"])
-    assert (saw["problems"], saw["approved"]) == ([], len(saw["answers"]))
+    assert (saw["datasets"], saw["callers"]) == (
+        ["hie", "monthly"],
+        ["admin", "analyst", "revoked"],
+    )
+    assert (saw["problems"], saw["approved"]) == ([], len(QUERIES) + 2)

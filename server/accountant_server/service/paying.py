@@ -143,7 +143,8 @@ class Purchase:
                 with reading:  # so that the engine hears of a failure, and is let go before a hold
                     outcome = proposal.run(purse)
                 kept = {key: CachedMeasurement(*each) for key, each in outcome.kept.items()}
-                return Measured(self._answer(outcome.answer), kept)
+                codes = {warning.code for result in outcome.answer for warning in result.warnings}
+                return Measured(self._answer(outcome.answer), kept, sorted(codes))
 
             yield measure
 

@@ -9,6 +9,8 @@ from accountant_server.rpc.messages.common import NOISE_KINDS, encoding_as, nois
 from accountant_server.service.producer_stages import ProducerRequest
 from accountant_server.service.producing import Charge, NoisyValues, Release, Scope, check_length
 from accountant_server.service.request import Answer, Encoding, Request
+from accountant_server.service.stages import MAX_REQUEST_ID
+from accountant_server.service.text import checked_text
 from privacy_accountant.results import optional
 from privacy_accountant.v1 import accountant_pb2 as pb
 from privacy_accountant.values import from_value
@@ -53,7 +55,11 @@ def read_charge(credential: str, message: pb.ChargeRequest) -> ProducerRequest:
     parameters = {name: getattr(stated, name) for name in stated.DESCRIPTOR.fields_by_name}
     mechanism = mechanisms.from_record({"kind": kind, **parameters})
     charge = Charge(_scope(message), mechanism, optional(message, "delta"))
-    encoding = encoding_as(pb.ChargeResponse, lambda _: b"")
+    approval = pb.ChargeResponse(call_id=checked_text("call_id", message.call_id, MAX_REQUEST_ID))
+    message.ClearField("call_id")  # which is no part of what was asked
+    encoding: Encoding[None] = encoding_as(
+        pb.ChargeResponse, lambda _: approval.SerializeToString()
+    )
     return ProducerRequest(_request("charge", credential, message, encoding), charge)
 
 
