@@ -209,15 +209,15 @@ def _prepared(tokens: list[Token]) -> list[Token]:
     return prepared
 
 
-def shown(part: exp.Expr) -> str:
+def shown(part: exp.Expr, most: int = 60) -> str:
     """A piece of the caller's own query as it was typed, for a message."""
     place = _place(part)
-    return _abridged(place[0][place[1] : place[2]] if place else spelling(part))
+    return _abridged(place[0][place[1] : place[2]] if place else spelling(part), most)
 
 
-def _abridged(text: str) -> str:
+def _abridged(text: str, most: int = 60) -> str:
     text = " ".join(text[:1000].split())
-    return text if len(text) <= 60 else text[:59] + "…"
+    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def _place(part: exp.Expr | None) -> tuple[str, int, int] | None:
