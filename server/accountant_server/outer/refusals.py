@@ -10,8 +10,8 @@ from accountant_server.outer.grouping import own_parts
 from accountant_server.outer.messages import Reply
 from accountant_server.outer.survey import Block, Survey
 from accountant_server.outer.workers import Workers
+from accountant_server.sql.aggregation import MAX_GROUPS
 from accountant_server.sql.parsing import shown, spelling, unsupported
-from accountant_server.sql.plan import MAX_ANSWER_BYTES, MAX_GROUPS
 from accountant_server.sql.selects import MAX_OUTPUTS
 
 _MOST_CALLS_TRIED = 200
@@ -117,7 +117,7 @@ def stopped(reply: Reply, query: exp.Expr, workers: Workers) -> InvalidRequest:
         case "size":
             text = (
                 f"The answer is past the limit of {MAX_GROUPS:,} rows, {MAX_OUTPUTS:,} columns or"
-                f" {MAX_ANSWER_BYTES // 10**6} MB. Add LIMIT, or ask for fewer columns."
+                f" {workers.answer_bytes >> 20} MiB. Add LIMIT, or ask for fewer columns."
             )
         case _:
             said = reply.detail.partition("Candidate functions")[0]

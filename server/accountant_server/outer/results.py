@@ -9,15 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from sqlglot import exp
 
-from accountant_server.answers.finish import ResultColumn
+from accountant_server.answers.result import ResultColumn
 from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.noise.sampler import Floats
 from accountant_server.kernel.schema import ColumnType
 from accountant_server.outer.intervals import Table
 from accountant_server.outer.parts import Constant, Values
 from accountant_server.outer.traces import CELLS_PER_COLUMN, EXACT, UNKNOWN, Kind, Trace
+from accountant_server.sql.aggregation import OutputColumn
 from accountant_server.sql.parsing import shown
-from accountant_server.sql.plan import OutputColumn
 from accountant_server.sql.selects import MAX_OUTPUTS
 
 MAX_LISTED = 1000  # values of a constant that is a list

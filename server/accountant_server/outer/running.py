@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from sqlglot import exp
 
-from accountant_server.answers.finish import ResultColumn
+from accountant_server.answers.result import ResultColumn
 from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.schema import ColumnType, Schema, Value
 from accountant_server.outer import refusals, results
@@ -19,7 +19,7 @@ from accountant_server.outer.restating import duckdb_sql, with_parameters
 from accountant_server.outer.results import ARROW_TYPES, Heading, NoisyResult
 from accountant_server.outer.traces import EXACT, Kind
 from accountant_server.outer.workers import Workers
-from accountant_server.sql.plan import OutputColumn
+from accountant_server.sql.aggregation import OutputColumn
 from accountant_server.sql.selects import MAX_OUTPUTS
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from accountant_server.errors import Unavailable
 from accountant_server.outer.messages import Job, Reply, receive, send
-from accountant_server.sql.plan import MAX_ANSWER_BYTES, MAX_GROUPS
+from accountant_server.sql.aggregation import MAX_GROUPS
 
 _MOST_IDLE = 2
 _SECONDS_TO_START = 30
@@ -47,9 +47,9 @@ class _Worker:
 class Workers:
     """One for a server; thread-safe. No process starts until a query needs one."""
 
-    def __init__(self, seconds: float, memory_bytes: int, most: int) -> None:
+    def __init__(self, seconds: float, memory_bytes: int, answer_bytes: int, most: int) -> None:
         self._places = BoundedSemaphore(most)
-        self.seconds, self.memory_bytes = seconds, memory_bytes
+        self.seconds, self.memory_bytes, self.answer_bytes = seconds, memory_bytes, answer_bytes
         self._idle: list[_Worker] = []
         self._lock = Lock()
         self._closed = False
@@ -59,7 +59,7 @@ class Workers:
     ) -> pa.Table | Reply:
         """The answer, or what stopped it."""
         seconds = self.seconds if runs and not is_trial else min(self.seconds, _SECONDS_TO_BIND)
-        job = Job(sql, runs, seconds, self.memory_bytes, MAX_GROUPS, MAX_ANSWER_BYTES)
+        job = Job(sql, runs, seconds, self.memory_bytes, MAX_GROUPS, self.answer_bytes)
         with self._places:
             return self._ask(job, tables)
 
