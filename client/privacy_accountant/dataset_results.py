@@ -42,6 +42,7 @@ class Dataset(Result):
     tables: Annotated[list[Table], each(Table.read)]
     archived: bool
     loaded_through: str
+    problem: str  # why its budget cannot be read just now; empty otherwise
 
 
 @dataclass(slots=True)
@@ -73,3 +74,4 @@ class ErasureReport(Result):
     units_found: int
     rows_erased: Annotated[dict[str, int], dict]
     tables_emptied: Annotated[list[str], list]
+    notes: Annotated[list[str], list]

@@ -53,6 +53,11 @@ def test_a_units_rows_are_counted_as_queries_count_them(folder, key, cells, over
     assert report.rows_over_limit == over
 
 
+def test_text_that_queries_see_only_in_part_is_noted(folder):
+    report = folder.load(schema_of({"x": "text"}), f"x\n{'é' * 1000}\n{'e' * 1001}\n")
+    assert [note[:30] for note in report.notes] == ['1 of the values of "x" pass 1,']
+
+
 def test_a_public_table_has_no_unit(folder):
     public = {"public": True, "columns": {"id": {"type": "int"}, "x": {"type": "int"}}}
     schema = schema_of({"id": "int"}, unit=["id"], others={"p": public})

@@ -635,6 +635,7 @@ class EraseRowsResponse(_message.Message):
     UNITS_FOUND_FIELD_NUMBER: _builtins.int
     ROWS_ERASED_FIELD_NUMBER: _builtins.int
     TABLES_EMPTIED_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
     units_named: _builtins.int
     """The keys given, and how many of them had rows."""
     units_found: _builtins.int
@@ -646,6 +647,10 @@ class EraseRowsResponse(_message.Message):
     def tables_emptied(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Where all rows were erased."""
 
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What else the steward should know. They may quote the file."""
+
     def __init__(
         self,
         *,
@@ -653,10 +658,11 @@ class EraseRowsResponse(_message.Message):
         units_found: _builtins.int = ...,
         rows_erased: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         tables_emptied: _abc.Iterable[_builtins.str] | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["rows_erased", b"rows_erased", "tables_emptied", b"tables_emptied", "units_found", b"units_found", "units_named", b"units_named"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["notes", b"notes", "rows_erased", b"rows_erased", "tables_emptied", b"tables_emptied", "units_found", b"units_found", "units_named", b"units_named"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

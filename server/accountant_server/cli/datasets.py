@@ -111,11 +111,13 @@ def list_(as_json: AsJson = False) -> None:
                     dataset.unit_description,
                     dataset.policy,
                     privacy_amounts(dataset.epsilon, dataset.delta),
-                    "archived" if dataset.archived else budget_bar(dataset.fraction_remaining, 10),
+                    _state(dataset) or budget_bar(dataset.fraction_remaining, 10),
                 )
                 for dataset in datasets
             ],
         )
+        for problem in filter(None, (dataset.problem for dataset in datasets)):
+            say(problem, stderr=True)
 
 
 @app.command()
@@ -174,6 +176,10 @@ def archive(dataset: DatasetName, reason: Reason = "", as_json: AsJson = False) 
 
 
 app.command()(bounds)
+
+
+def _state(dataset: "Dataset") -> str:
+    return "unavailable" if dataset.problem else "archived" if dataset.archived else ""
 
 
 def _read_definition(file: Path) -> str:

@@ -147,13 +147,15 @@ def erase(
         )
     if as_json:
         output.print_json(report)
-    elif all_rows:
+        return
+    if all_rows:
         say(f"Erased all rows of {one_line(', '.join(report.tables_emptied)) or 'no table'}.")
     else:
         rows = counted(sum(report.rows_erased.values()), "row")
         say(f"Erased {rows} of {counted(report.units_found, 'unit')}.")
         if absent := report.units_named - report.units_found:
             say(f"{counted(absent, 'key')} matched no row. Check the spelling.", "yellow")
+    _print_notes(report.notes)
 
 
 @with_connection_options
@@ -262,5 +264,9 @@ def _print_load_report(report: "LoadReport", as_json: bool) -> None:
         say("These are true counts, with no noise. Keep them from analysts.", "dim")
     if report.outside_bounds:
         say("If some values out of bounds stand for no answer, as 999 may, name them in `missing`.")
-    for note in report.notes:
+    _print_notes(report.notes)
+
+
+def _print_notes(notes: list[str]) -> None:
+    for note in notes:
         say(f"Note: {one_line(note)}")

@@ -107,7 +107,8 @@ def write_segment(
 
     whole, same = rows, same_key(unit, "r", "k")
     if earlier := list(earlier):
-        whole = union([rows, f"(FROM {all_rows(earlier)} r SEMI JOIN {rows} k ON {same})"])
+        before = _from_first_period(connection, unit, rows, all_rows(earlier))
+        whole = union([rows, f"(FROM {before} r SEMI JOIN {rows} k ON {same})"])
     parts = ", ".join(key_parts(unit, "r"))
     heavy_units = f"{segment}.heavy_units"
     [(found,)] = connection.execute(
@@ -118,9 +119,10 @@ def write_segment(
         return False
     connection.execute(f"INSERT INTO {heavy_units} DEFAULT VALUES")
     listed = f"JOIN {heavy_units} k ON {same}"
+    scan = "" if found else " LIMIT 0"
     if not in_place:
         connection.execute(f"CREATE TABLE {segment}.light AS FROM {rows} r ANTI {listed}")
-    connection.execute(f"CREATE TABLE {segment}.heavy_rows AS FROM {rows} r SEMI {listed}")
+    connection.execute(f"CREATE TABLE {segment}.heavy_rows AS FROM {rows} r SEMI {listed}{scan}")
 
     # Equal rows are numbered before they are hashed, or they would all be kept or cut together.
     # The order is total up to equal rows, and reads nothing but the unit's own.
@@ -131,13 +133,25 @@ def write_segment(
         SELECT {columns}, greatest(count(*) OVER (PARTITION BY {parts}) - {most}, 0) AS {SURPLUS}
         FROM (
             SELECT *, row_number() OVER (PARTITION BY {columns}) AS "__ copy"
-            FROM (FROM {whole} r SEMI {listed})
+            FROM (FROM {whole} r SEMI {listed}{scan})
         ) r
         QUALIFY row_number() OVER (
             PARTITION BY {parts} ORDER BY hash(hash({columns}, "__ copy")), {columns}
         ) <= {most}"""
     )
     return True
+
+
+def _from_first_period(
+    connection: DuckDBPyConnection, unit: Mapping[str, Column], rows: str, earlier: str
+) -> str:
+    """No unit of `rows` has a row before their first period, so DuckDB need not read those."""
+    for (name, column), part in zip(unit.items(), key_parts(unit, "r"), strict=True):
+        if column.period:
+            [(first,)] = connection.execute(f"SELECT min({part}) FROM {rows} r").fetchall()
+            if first:
+                return f"(FROM {earlier} WHERE {identifier(name)} >= DATE '{first}')"
+    return earlier
 
 
 def same_parent(schema: Schema, table: str, child: str, parent: str) -> str:

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
-from accountant_server.engines.unit_split import all_rows, identifier, key_parts
+from accountant_server.engines.unit_split import identifier, key_parts
 from accountant_server.errors import InvalidRequest
 from accountant_server.ingest import cell_record, keys
 from accountant_server.ingest.files.options import FileOptions
@@ -19,6 +19,8 @@ from accountant_server.ingest.segments import Segments, stage
 from accountant_server.ingest.storage import DamagedFile
 from accountant_server.kernel.schema import Column
 from accountant_server.ledger.catalog import CellRecord
+
+_ROWS_DIGESTED = 100_000
 
 
 class Upload(NamedTuple):
@@ -63,6 +65,7 @@ class Import:
         report.rows_loaded, report.rows_without_unit = screen.rows_loaded, screen.rows_without_unit
         report.outside_bounds = dict(+screen.outside_bounds)
         report.undeclared_values = dict(+screen.undeclared_values)
+        report.notes += screen.notes()
         if link := declared.belongs_to:
             self._staged = keys.resolved(target, tables[link.table], self._rows)
             report.rows_loaded = self._space.count(self._rows)
@@ -82,10 +85,11 @@ class Import:
                 yield screen.keep(batch, columns)
 
     def digest(self) -> str:
-        """The same for the same rows, in any order and any format."""
+        """The same for the same rows in any format and, unless they are many, in any order."""
         names = sorted(self._schema.tables[self._target.table].columns)
         row = f"hash(hash({', '.join(map(identifier, names))}))"
-        return str(self._space.run(f"SELECT count(*), sum({row}) FROM {self._rows}"))
+        head = self._space.run(f"SELECT sum({row}) FROM (FROM {self._rows} LIMIT {_ROWS_DIGESTED})")
+        return f"{self.report.rows_loaded} {head[0][0]}"
 
     def apply(
         self, mode: Mode, through: date | None, record: CellRecord | None
@@ -170,8 +174,7 @@ class Import:
             kept = old.without(period, "periods")
         else:
             with suppress(DamagedFile):  # replacing them is the remedy
-                places = [space.place(file, checked=False) for file in old.files]
-                self.report.rows_replaced = space.count(all_rows(places))
+                self.report.rows_replaced = space.count(old.rows)
             return old.emptied()
         self.report.rows_replaced = space.count(old.rows) - space.count(kept.rows)
         return kept

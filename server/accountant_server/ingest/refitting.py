@@ -19,7 +19,7 @@ from accountant_server.ledger.catalog import CellRecord
 def refitted(stored: Segments, *, respell: bool) -> Segments:
     """Split by the declared limit, and with text spelled as it is declared now."""
     upgrade_rows(stored)
-    space, respelled = stored.space, []
+    space, respelled = stored.space, list[str]()
     for name, column in stored.schema.stored_columns(stored.table).items():
         if not (respell and column.type == "text" and column.values):
             continue
@@ -47,7 +47,7 @@ def refitted(stored: Segments, *, respell: bool) -> Segments:
 
 def _is_split_as_declared(stored: Segments) -> bool:
     space, declared = stored.space, declared_split(stored.schema, stored.table)
-    places = (space.place(file, checked=False) for file in stored.files)
+    places = map(space.place, stored.files)
     return all(stored_split(space.connection, place) == declared for place in places)
 
 

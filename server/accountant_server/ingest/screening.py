@@ -1,6 +1,5 @@
 """Holds converted rows to their declarations, and counts what the steward should know."""
 
-from calendar import monthrange
 from collections import Counter
 from datetime import date, timedelta
 
@@ -10,6 +9,8 @@ import pyarrow.compute as pc
 from accountant_server.engines.unit_split import unit_of
 from accountant_server.ingest.files.batches import Batch
 from accountant_server.ingest.files.converting import ARROW_TYPES, refuse_first
+from accountant_server.kernel.facts import LONGEST_TEXT
+from accountant_server.kernel.periods import EPOCH, period_end
 from accountant_server.kernel.schema import Column, Schema
 
 
@@ -28,6 +29,14 @@ class Screen:
         self.rows_without_unit = 0
         self.outside_bounds: Counter[str] = Counter()
         self.undeclared_values: Counter[str] = Counter()
+        self._long_texts: Counter[str] = Counter()
+
+    def notes(self) -> list[str]:
+        return [
+            f'{rows:,} of the values of "{name}" pass {LONGEST_TEXT:,} characters. They are stored'
+            " whole, but functions of text in a query see only that many."
+            for name, rows in (+self._long_texts).items()
+        ]
 
     def keep(self, batch: Batch, converted: dict[str, pa.Array]) -> pa.RecordBatch:
         """The rows that have a unit, or a refusal."""
@@ -53,6 +62,9 @@ class Screen:
             self.undeclared_values[name] += undeclared.true_count
             if column.required:
                 refuse_first(batch, name, undeclared, f"is not a declared value, {advice}")
+        if column.type == "text" and (pc.max(pc.binary_length(values)).as_py() or 0) > LONGEST_TEXT:
+            too_long = pc.greater(pc.utf8_length(values), LONGEST_TEXT)
+            self._long_texts[name] += pc.and_(too_long, kept).true_count
         if column.min is not None:
             outside = _outside(values, column.min, column.max)
             self.outside_bounds[name] += pc.and_(outside, kept).true_count
@@ -74,10 +86,5 @@ def _outside(values: pa.Array, low: object, high: object) -> pa.Array:
 
 def _days_covered(column: Column) -> tuple[date, date]:
     """The first day of the period that holds min, and the last of the one that holds max."""
-    starts = [key for key in column.cell_keys or () if isinstance(key, date)]
-    if column.period in ("day", "week"):
-        days_left = min(6 if column.period == "week" else 0, (date.max - starts[-1]).days)
-        return starts[0], starts[-1] + timedelta(days_left)
-    year = starts[-1].year
-    month = starts[-1].month + {"month": 0, "quarter": 2, "year": 11}[str(column.period)]
-    return starts[0], date(year, month, monthrange(year, month)[1])
+    last = period_end(column.max, str(column.period))
+    return column.period_of(column.min), EPOCH.date() + timedelta(last)

@@ -59,6 +59,10 @@ def with_key(schema: Schema, table: str, shape: Sequence[str], *, verified: bool
     return [*others, *(_key(schema, table) if verified else ())]
 
 
+def is_public(shape: Sequence[str]) -> bool:
+    return shape[0] == _digest(None)
+
+
 def misfit(schema: Schema, table: str, shape: Sequence[str]) -> str | None:
     """Why rows of that shape cannot be read as declared. A column that they lack reads as NULL."""
     if shape[0] != _owner(schema, table):

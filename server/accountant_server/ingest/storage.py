@@ -26,7 +26,12 @@ _MERGED_AT_ONCE = 8
 
 
 class DamagedFile(InvalidRequest):
-    """A stored file is missing or cannot be read."""
+    def __init__(self, file: str, fault: str) -> None:
+        super().__init__(
+            f"The server's file data/{file} is {fault}, so nothing was changed. Restore it from a"
+            " backup."
+        )
+        self.file = file
 
 
 def prefix_of(dataset: str) -> str:
@@ -51,8 +56,9 @@ def fingerprint(path: Path) -> tuple[object, ...]:
 
 
 class DataFolder:
-    def __init__(self, path: Path, memory_limit: str = "2GB") -> None:
+    def __init__(self, path: Path, memory_limit: str = "2GB", spill_bytes: int = 8 << 30) -> None:
         self.path, self._memory_limit = path.resolve(), memory_limit
+        self._spill_bytes = spill_bytes
         self.sound: set[tuple[object, ...]] = set()  # written or read in full by this process
         self._stopping = threading.Event()
         self._busy: set[duckdb.DuckDBPyConnection] = set()
@@ -64,6 +70,7 @@ class DataFolder:
         config: dict[str, Any] = {
             "memory_limit": self._memory_limit,
             "temp_directory": str(scratch / "spill"),
+            "max_temp_directory_size": f"{self._spill_bytes}B",
             "autoinstall_known_extensions": False,
         }
         try:
@@ -78,8 +85,8 @@ class DataFolder:
                     self._busy.discard(connection)
         except duckdb.OutOfMemoryException:
             raise InvalidRequest(
-                f"This needs more than the server's memory limit of {self._memory_limit}, or more"
-                " disk space than it has. Raise the limit, or declare fewer columns."
+                f"This needs more than the server's memory limit of {self._memory_limit}, and more"
+                " disk space than it may spill to. Raise the limits, or load the file in parts."
             ) from None
         except (duckdb.OperationalError, duckdb.FatalException, OSError) as error:
             raise cannot_store(error) from None
@@ -166,18 +173,16 @@ class Workspace:
             self.run(
                 f"ATTACH IF NOT EXISTS {text_literal(path)} AS {place} (TYPE duckdb, READ_ONLY)"
             )
+            tables = self.tables(file)
             if checked and seen not in self.folder.sound:
-                for table in self.tables(file):  # DuckDB checks each block that it reads
+                for table in tables:  # DuckDB checks each block that it reads
                     self.run(f"SELECT max(hash(COLUMNS(*))) FROM {place}.{table}")
                 self.folder.sound.add(seen)
-        except (OSError, duckdb.OperationalError) as error:
-            if isinstance(error, duckdb.OutOfMemoryException):
-                raise
-            fault = "cut short or corrupt" if path.exists() else "missing"
+        except (duckdb.OutOfMemoryException, duckdb.InterruptException):
+            raise
+        except (OSError, duckdb.Error):
             raise DamagedFile(
-                f"The server's file data/{file} is {fault}, so nothing was changed. Restore it"
-                " from a backup. Without one, load its table again with --replace, or for a"
-                " record of cells, load with --level."
+                file, "cut short or corrupt" if path.exists() else "missing"
             ) from None
         return place
 

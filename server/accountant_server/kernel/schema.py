@@ -8,6 +8,7 @@ from datetime import UTC, date, datetime
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -21,6 +22,7 @@ from pydantic import (
 )
 
 from accountant_server.errors import InvalidRequest
+from accountant_server.kernel.periods import period_start, to_constant
 
 MAX_CELLS = 100_000
 MAX_FILE_BYTES = 4 << 20
@@ -90,16 +92,9 @@ def folded_name(name: str) -> str:
 
 
 def _period_starts(first: date, last: date, period: Period) -> tuple[date, ...]:
-    """The first day of each period from the one that holds `first`. Weeks start on Monday."""
-    if period in ("day", "week"):
-        step, back = (1, 0) if period == "day" else (7, first.weekday())
-        return tuple(
-            map(date.fromordinal, range(first.toordinal() - back, last.toordinal() + 1, step))
-        )
-    step = {"month": 1, "quarter": 3, "year": 12}[period]
-    start = (first.year * 12 + first.month - 1) // step * step
-    months = range(start, last.year * 12 + last.month, step)
-    return tuple(date(month // 12, month % 12 + 1, 1) for month in months)
+    """The first day of each period from the one that holds `first`."""
+    days = np.arange(to_constant(first), to_constant(last) + 1)
+    return tuple(np.unique(period_start(days, period)).astype("M8[D]").tolist())
 
 
 class _Section(BaseModel):

@@ -47,7 +47,7 @@ class Service:
         self.catalog = CatalogCache(self.ledger, settings)
         self.committer = Committer(self.ledger, settings.answer_size)
         self.refusals = RefusalLog(self.ledger)
-        self.sources = Sources(home, seconds, settings.query_memory)
+        self.sources = Sources(home, seconds, settings.query_memory, settings.shares.spill_bytes)
         self.pricer = Pricer()
         self.tokens = Tokens(self.ledger, self.catalog, admin_token_path(home))
         self.datasets = Datasets(self.ledger, self.catalog, self.sources)

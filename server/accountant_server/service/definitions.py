@@ -35,7 +35,8 @@ def terms(budget: Budget) -> str:
 def as_toml(dataset: Dataset) -> str:
     """A raise leaves the definition alone, so the amounts then come from the budget."""
     schema, budget = dataset.schema, dataset.budget
-    file = schema.model_dump(exclude_defaults=True) | {"unit": schema.unit or "row"}
+    file = schema.model_dump(exclude_defaults=True)
+    file["unit"] = schema.unit or "row"
     if budget_of(schema.budget) != budget:
         section = file["budget"] | {"delta": budget.delta, "reserve": budget.reserve}
         section = {name: value for name, value in section.items() if name not in ("epsilon", "rho")}

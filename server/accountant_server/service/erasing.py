@@ -15,6 +15,7 @@ from accountant_server.ingest.files.reading import read_table
 from accountant_server.ingest.loading import Upload
 from accountant_server.ingest.refitting import format_1_record_name
 from accountant_server.ingest.segments import stage
+from accountant_server.ingest.shapes import is_public
 from accountant_server.ingest.storage import Workspace
 from accountant_server.kernel.schema import Column, Schema, Table
 from accountant_server.ledger.callers import Caller
@@ -70,6 +71,11 @@ def erase(upkeep: Upkeep, by: Caller, parts: Iterator[pb.EraseRowsRequest]) -> p
                 "No query can read the erased rows, but their files could not be deleted yet."
                 " Send the erasure again."
             ) from None
+    response.notes.extend(
+        f'The table "{table}" is live, and was not touched. Erase its rows where it lives.'
+        for table, declared in dataset.schema.private_tables.items()
+        if declared.source
+    )
     return response
 
 
@@ -109,15 +115,18 @@ def _without_units(
     space: Workspace, dataset: Dataset, upload: Upload, response: pb.EraseRowsResponse
 ) -> dict[str, Load]:
     schema, loads = dataset.schema, dict(dataset.record.loads)
-    for name in sorted(loads.keys() - dataset.loads.keys()):
+    unreadable = [t for t in loads if t not in dataset.loads and not is_public(loads[t].shape)]
+    if name := min(unreadable, default=""):
         raise InvalidRequest(
             f'The table "{name}" {dataset.fault_of(name)}, so the unit cannot be found in it.'
             f" Load it again, or erase its rows with --all --table {name}. Nothing was erased."
         )
     identity = _identity(schema)
-    read = read_table(*upload, Table(columns=identity), [], list(identity), space.scratch)
+    notes: list[str] = []
+    read = read_table(*upload, Table(columns=identity), notes, list(identity), space.scratch)
     with closing(read):
         staged = stage(space, identity, (pa.record_batch(columns) for _, columns in read))
+    response.notes.extend(notes)
     given = f"{space.place(staged)}.light"
     empty = " OR ".join(f"{identifier(name)} IS NULL" for name in identity)
     response.units_named = space.count(f"(SELECT DISTINCT * FROM {given})")

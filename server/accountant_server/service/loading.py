@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from datetime import date
 from typing import Any
 
@@ -11,7 +11,7 @@ from accountant_server.errors import InvalidRequest, NotFound, RequestIdConflict
 from accountant_server.ingest.cell_record import movable_columns, new_record
 from accountant_server.ingest.loading import Import, Upload
 from accountant_server.ingest.segments import Segments
-from accountant_server.ingest.shapes import RETIRED, shape_of
+from accountant_server.ingest.shapes import RETIRED, is_public, shape_of
 from accountant_server.ingest.storage import Workspace
 from accountant_server.kernel.accounting.amounts import FREE
 from accountant_server.ledger import journal
@@ -115,7 +115,9 @@ class Loads:
         detail |= {k: v for k in ("restate", "since", "until") if (v := getattr(header, k))}
         summary = f"{_DONE[mode.kind]} {header.file_name} to {table}"
         # The notes may quote keys, so they are given once and never stored.
-        outcome = asdict(replace(report, notes=[])) | {"table": table, "load_id": header.load_id}
+        outcome = asdict(report)
+        outcome.update(table=table, load_id=header.load_id)
+        notes = [*outcome.pop("notes"), *_not_yet_complete(dataset, loads, terms.through)]
         with self.upkeep.commit(name) as (transaction, current):
             if mode.level:
                 movable = movable_columns(schema)
@@ -130,8 +132,7 @@ class Loads:
             receipts.write(["id", header.load_id], entry, {"asked": asked, "report": outcome})
             if not before:
                 receipts.write(same_rows, entry, {"load_id": header.load_id})
-        notes = [*report.notes, *_not_yet_complete(dataset, loads, terms.through)]
-        return pb.LoadTableResponse(**outcome | {"notes": notes})
+        return pb.LoadTableResponse(**outcome, notes=notes)
 
     def _with_record(self, dataset: Dataset, terms: Terms) -> tuple[Terms, CellRecord | None]:
         """The record of cells that the load must agree with, and whether it levels after all."""
@@ -184,7 +185,7 @@ def _loads_after(
     if mode.kind != "append":
         reached.update(schema.descendants(terms.table))
     if mode.level:
-        reached.update(name for name in loads if name not in tables or tables[name].unit)
+        reached.update(name for name in loads if not is_public(loads[name].shape))
     for name in reached & loads.keys():
         if name in tables:
             load = periods.restated(schema, loads[name], version, mode.periods)
@@ -210,7 +211,7 @@ def _loads_after(
 def _not_yet_complete(
     dataset: Dataset, loads: Mapping[str, Load], through: date | None
 ) -> Iterator[str]:
-    for name in dataset.schema.private_tables.keys() & loads.keys() if through else ():
+    for name in sorted(dataset.schema.private_tables.keys() & loads.keys()):
         complete = periods.complete_through(dataset.schema, loads[name])
         if through and (complete or date.min) < through:
             yield (

@@ -49,14 +49,14 @@ def sandbox_of(dataset: Dataset) -> Engine:
 
 
 class Sources:
-    def __init__(self, home: Path, seconds: float, memory_bytes: int) -> None:
+    def __init__(self, home: Path, seconds: float, memory_bytes: int, spill_bytes: int) -> None:
         for folder in ("data", "uploads", "loads", "locks"):
             (home / folder).mkdir(mode=0o700, exist_ok=True)
         memory = f"{memory_bytes}B"
-        self.data, self.receipts = DataFolder(home / "data", memory), home / "loads"
+        self.data, self.receipts = DataFolder(home / "data", memory, spill_bytes), home / "loads"
         self.uploads = Uploads(home / "uploads", self.data.require_running)
         self._locks = home / "locks"
-        self._duckdb = DuckDb(self.data.path, seconds, memory)
+        self._duckdb = DuckDb(self.data.path, seconds, memory, spill_bytes)
         self._seconds = seconds
         self._live: dict[str, LiveSource] = {}  # by URL
 

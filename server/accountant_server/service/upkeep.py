@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from accountant_server.errors import Refusal
+from accountant_server.errors import InvalidRequest, Refusal
 from accountant_server.ingest.cell_record import movable_columns
 from accountant_server.ingest.refitting import format_1_record_name, upgrade_rows, upgraded_record
 from accountant_server.ingest.segments import Segments
@@ -37,10 +37,14 @@ class Upkeep:
     def changing(self, name: str) -> Iterator[tuple[Dataset, Workspace]]:
         """Until this ends, nothing else changes the dataset's schema or files."""
         with self.sources.exclusive(name):
+            self._settle(name)
             try:
                 with self.sources.data.workspace(name) as space:
                     self._upgrade(space, self.catalog.current().datasets[name])
                     yield self.catalog.current().datasets[name], space
+            except DamagedFile as damage:
+                remedy = _remedy(self.catalog.current().datasets[name].record, damage.file)
+                raise InvalidRequest(f"{damage} Without one, {remedy}.") from None
             finally:
                 with suppress(Refusal, OSError):  # the next tidying tries again
                     self.collect(name)
@@ -53,6 +57,11 @@ class Upkeep:
                 raise transaction.stopped[name]
             yield transaction, read_datasets(transaction.session, name)[name]
 
+    def _settle(self, name: str) -> None:
+        """Waits for any commit whose outcome was not heard, and refuses as `commit` does."""
+        with self.commit(name):
+            pass
+
     def collect(self, name: str, former: Collection[str] = ()) -> None:
         """Deletes the files that nothing refers to. The caller holds the dataset's lock.
 
@@ -63,8 +72,7 @@ class Upkeep:
         data.clear_scratch(name)
         if not self._unused(name):
             return
-        with self.commit(name):  # waits for any commit whose outcome was not heard
-            pass
+        self._settle(name)
         unused = self._unused(name)
         anonymous = (unused & data.format_1_files()) - set(former)
         if anonymous and any(map(self.ledger.is_behind, self.catalog.current().datasets)):
@@ -114,3 +122,10 @@ class Upkeep:
 
 def _awaits_record(dataset: Dataset) -> bool:
     return dataset.record.cells is None and bool(movable_columns(dataset.schema))
+
+
+def _remedy(record: DatasetRecord, file: str) -> str:
+    for table, load in record.loads.items():
+        if file in load.files:
+            return f'load "{table}" again with --replace, or erase it with --all --table {table}'
+    return "load with --level, which starts the record of cells afresh"
