@@ -27,7 +27,7 @@ def test_a_change_on_one_replica_holds_at_the_next_call_on_the_other(client, rep
     load_visits(client, "d", tmp_path, epsilon=1e6, rows=30)
     with connect(replica, client.create_token("app", role="producer", datasets=["d"])) as app:
         assert count() == 30
-        client.load("d", visits_file(tmp_path, rows=60))
+        client.load("d", visits_file(tmp_path, rows=60), replace=True)
         assert count() == 60
 
         client.set_quota("d", "app", 0.05)

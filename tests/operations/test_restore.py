@@ -194,6 +194,25 @@ def test_a_bad_mark_stops_its_dataset_alone_until_it_is_reconciled(tmp_path, har
         assert admin.verify("d").problems == []
 
 
+def test_a_mark_that_cannot_be_opened_is_not_written_over(tmp_path):
+    with in_process(tmp_path) as server, connect(server, retry_for=0) as admin:
+        for name in ("d", "other"):
+            admin.create_dataset(budget_only(name))
+        mark = next((server.home / "marks").glob("*-d"))
+        aside = mark.rename(tmp_path / "aside")
+        mark.mkdir()
+        stopped, other = admin.release_batch(
+            [Release(name, 1, sensitivity=1, share=0.1) for name in ("d", "other")]
+        )
+        assert isinstance(stopped, Unavailable)
+        assert other.receipt.share == 0.1
+        with pytest.raises(Unavailable):
+            admin.reconcile("d")
+        mark.rmdir()
+        aside.rename(mark)
+        assert spend(admin, "d").receipt.sequence == 2
+
+
 def test_a_mark_that_a_crash_left_one_commit_behind_stops_nothing(admin, server, name):
     admin.create_dataset(budget_only(name))
     mark = next((server.home / "marks").glob(f"*-{name}"))

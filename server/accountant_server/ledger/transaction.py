@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from accountant_server.errors import LedgerBehind, Refusal
+from accountant_server.errors import LedgerBehind, Refusal, Unavailable
 from accountant_server.kernel.accounting.amounts import FREE, Cost
 from accountant_server.ledger import journal
 from accountant_server.ledger.accounts import Account, open_account, read_accounts, save_account
@@ -60,7 +60,7 @@ class Transaction:
         self.accounts = read_accounts(session, datasets, lock=True)
         self.marks = dict.fromkeys(self.accounts, HighWaterMark())
         self.stopped: dict[str, Refusal] = {}
-        self.unmarked: set[str] = set()  # those whose mark is missing, older or damaged
+        self.unmarked: set[str] = set()  # those whose mark is missing, older or unusable
         for name, account in self.accounts.items():
             try:
                 self.marks[name] = mark = marks.read(name)
@@ -69,7 +69,7 @@ class Transaction:
                 elif mark.sequence < account.sequence:
                     _require_recent(session, account, mark)
                     marks.advance(account)
-            except (LedgerBehind, DamagedMark) as refusal:
+            except (LedgerBehind, Unavailable) as refusal:
                 self.stopped[name] = refusal
                 self.unmarked.add(name)
         self.at = now()
@@ -165,7 +165,7 @@ class Ledger:
     def balance(self, dataset: str) -> Iterator[Account]:
         """An account to read. It counts any spend that its mark shows to have been forgotten."""
         mark = HighWaterMark()
-        with suppress(DamagedMark):  # which stops spending, and not reading
+        with suppress(Unavailable):  # which stops spending, and not reading
             mark = self.marks.read(dataset)  # first, or a commit in between would put it ahead
         with self.database.reading() as session:
             account = read_accounts(session, [dataset])[dataset]

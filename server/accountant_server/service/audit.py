@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
-from accountant_server.errors import InvalidRequest
+from accountant_server.errors import InvalidRequest, LedgerBehind
 from accountant_server.kernel.accounting.budget import Budget
 from accountant_server.ledger import journal
 from accountant_server.ledger.accounts import SERVICE
 from accountant_server.ledger.callers import Caller
 from accountant_server.ledger.cell_spend import cost_to_text, highest
 from accountant_server.ledger.journal import Event
+from accountant_server.ledger.marks import DamagedMark
 from accountant_server.ledger.transaction import Ledger
 from accountant_server.ledger.verify import verify
 from accountant_server.service.catalog import CatalogCache
@@ -89,6 +90,8 @@ class Audit:
             account, mark = transaction.accounts[name], transaction.marks[name]
             if name not in transaction.stopped:
                 return pb.ReconcileResponse()
+            if not isinstance(stoppage := transaction.stopped[name], LedgerBehind | DamagedMark):
+                raise stoppage  # a mark that cannot be opened just now may still know more
             require_remembered_promise(transaction, name)
             owed, lost = mark.owed_by(account), max(mark.sequence - account.sequence, 0)
             total = highest([account.total, mark.total])
