@@ -82,7 +82,7 @@ class AsyncClient(_AllMethods):
             return finished.value
 
     async def _carry_out(self, method: str, request: Any, timeout: float | None) -> Any:
-        if method != "LoadTable":
+        if method not in ("LoadTable", "EraseRows"):
             return await self._methods[method](request, timeout=timeout, metadata=self._metadata)
         # grpc.aio would read the file on the event loop, and lose a refusal that comes mid-stream.
         with self._endpoint.channel() as channel:  # closing it ends the upload of a cancelled task

@@ -24,6 +24,7 @@ def made_live(schema, names=None):
     """The schema, with each table read from the one that `names` gives."""
     record = schema.to_record()
     for name, table in record["tables"].items():
+        table.pop("key", None)  # nothing would enforce it
         table["source"] = {"url_env": "SOURCE_URL", "table": names[name] if names else name}
     return Schema.model_validate(record)
 

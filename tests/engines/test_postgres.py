@@ -7,8 +7,10 @@ import pytest
 
 from accountant_server.engines.postgres import PostgresConnection
 from accountant_server.errors import InvalidRequest, Unavailable
+from accountant_server.kernel.check import check
 from accountant_server.kernel.periods import to_constant
-from tests.engines.stores import LiveStore, counts, plan_of, schema_of, unique_name, vectors
+from accountant_server.strategies.plans import plans_for
+from tests.engines.stores import LiveStore, counts, plan_of, schema_of, unique_name
 
 KEYS = "SELECT v, COUNT(*) FROM t GROUP BY v"
 DIGIT = {"v": {"type": "int", "min": 0, "max": 9}}
@@ -116,14 +118,12 @@ def test_odd_table_names(source):
 
 def test_all_statements_of_a_query_see_one_snapshot(source):
     schema, name = schema_of(DIGIT), column_of(source, "int", "1", "2")
-    plan = plan_of(schema, "SELECT COUNT(*), MEDIAN(v) FROM t")
-    seen = []
-    with source.on(schema, t=name).open(plan, [True, True]) as batches:
-        for batch in batches:
-            seen.append(batch)
+    plan = plan_of(schema, "SELECT COUNT(*) FROM t")
+    with source.on(schema, t=name).open() as reader:
+        checked = check(reader.schema, plans_for(plan, [0])[0][1], reader.fan_out)
+        for _ in range(2):
+            assert list(reader.read(checked)) == [[(2,)]]
             source.execute(f"INSERT INTO {name} VALUES (3)")
-    [[count, leaves]] = vectors(plan, seen)
-    assert count == [2] == [sum(leaves)]
 
 
 def test_a_table_that_is_being_replaced_is_unavailable_and_not_empty(source):

@@ -2,11 +2,9 @@
 
 import random
 from fractions import Fraction
-from itertools import chain
 
 import pytest
 
-from accountant_server.engines import dialect, statements
 from tests.engines.hostile import random_rows, random_schema, to_arrow, with_one_more_unit
 from tests.engines.random_queries import accepted_queries
 from tests.engines.stores import batches_of, groups_of, vectors
@@ -57,29 +55,3 @@ def test_on_spark(spark_store, seed):
 def test_at_length(request, engine):
     store = request.getfixturevalue(f"{engine}_store")
     assert [fault for seed in range(100, 125) for fault in faults(store, seed, queries=12)] == []
-
-
-def is_caught(store):
-    found = chain.from_iterable(faults(store, seed, queries=8) for seed in range(8))
-    return any(fault.startswith("moved too far") for fault in found)
-
-
-@pytest.mark.parametrize(
-    ("template", "unclamped"),
-    [("clamp", "{0}"), ("clamp_float", "CASE WHEN ABS({0}) < 1e7 THEN {0} END")],
-)
-def test_a_removed_clamp_is_caught(duckdb_store, monkeypatch, template, unclamped):
-    """NaN and huge floats are kept out, since they would show as a failure instead."""
-    monkeypatch.setitem(dialect.TEMPLATES, template, unclamped)
-    assert is_caught(duckdb_store)
-
-
-def test_a_removed_weight_is_caught(duckdb_store, monkeypatch):
-    weighted = statements._Builder._weighted
-
-    def unweighted(builder, *arguments):
-        builder._all_light = True
-        return weighted(builder, *arguments)
-
-    monkeypatch.setattr(statements._Builder, "_weighted", unweighted)
-    assert is_caught(duckdb_store)

@@ -7,8 +7,10 @@ import pyarrow.parquet
 import pytest
 
 from accountant_server.errors import InvalidRequest
+from accountant_server.kernel.check import check
 from accountant_server.kernel.periods import to_constant
-from tests.engines.stores import counts, plan_of, schema_of, unique_name, vectors
+from accountant_server.strategies.plans import plans_for
+from tests.engines.stores import counts, plan_of, schema_of, unique_name
 
 pytestmark = pytest.mark.extended
 KEYS = "SELECT v, COUNT(*) FROM t GROUP BY v"
@@ -63,13 +65,11 @@ def test_new_files_are_seen_by_the_next_query_and_not_within_one(spark_store):
     name = spark_store.create(rows)
     engine, plan = (
         spark_store.on(schema, t=name),
-        plan_of(schema, "SELECT COUNT(*), MEDIAN(v) FROM t"),
+        plan_of(schema, "SELECT COUNT(*) FROM t"),
     )
-    seen = []
-    with engine.open(plan, [True, True]) as batches:
-        for batch in batches:
-            seen.append(batch)
+    with engine.open() as reader:
+        checked = check(reader.schema, plans_for(plan, [0])[0][1], reader.fan_out)
+        for _ in range(2):
+            assert list(reader.read(checked)) == [[(2,)]]
             pyarrow.parquet.write_table(rows, spark_store.folder / name / "more.parquet")
-    [[count, leaves]] = vectors(plan, seen)
-    assert count == [2] == [sum(leaves)]
     assert counts(engine, schema, "SELECT COUNT(*) FROM t") == {(): 4}

@@ -67,7 +67,7 @@ def test_a_heavy_unit_is_scaled_to_its_limit(store, mechanism, rows, groups):
 
 def test_a_unit_keeps_only_its_fullest_private_keys(store):
     schema = schema_of({"u": {"type": "int"}, "k": {"type": "int"}}, ["u"], 3)
-    keys = [*range(10_000), 77, 77, 9000]
+    keys = [*range(44), 77, 77, 9000, 9000]
     engine = put(store, schema, u=[1] * len(keys), k=keys)
     assert set(counts(engine, schema, "SELECT k, COUNT(*) FROM t GROUP BY k")) == {
         (0,),

@@ -21,7 +21,7 @@ def test_the_planned_noise_is_what_the_service_gives_and_approves(hundred_querie
     assert len(enforced) == 6
     for row in enforced:
         budget = budget_of(row.policy)
-        assert row.scale == pytest.approx(quote_one(budget, row.mechanism, share=0.01).scales[0])
+        assert row.scale == pytest.approx(quote_one(budget, row.mechanism, share=0.01).scale)
         cost = quote_one(budget, row.mechanism, scale=row.scale, delta=1e-8).cost
         assert all(approvals(budget, [cost] * 100))
 

@@ -1,10 +1,8 @@
-from fractions import Fraction
-
 import mpmath
 
 from accountant_server.kernel.accounting.amounts import FREE
 from accountant_server.kernel.accounting.budget import Budget
-from accountant_server.kernel.accounting.pricing import Ask, Part, quote
+from accountant_server.kernel.accounting.pricing import Ask, quote
 
 POLICIES = ("gdp", "zcdp", "basic")
 NOT_POSITIVE = (float("nan"), float("inf"), -float("inf"), 0.0, -1.0)
@@ -17,8 +15,8 @@ def budget_of(policy="gdp", **changes):
     return Budget.create(policy, **{"epsilon": 1.0, "delta": 1e-6, **changes})
 
 
-def quote_one(budget, kind="gaussian", *, held=None, selects_keys=False, **ask):
-    return quote(budget, kind, Ask(**ask), (Part(1.0, Fraction(1), held),), selects_keys)
+def quote_one(budget, kind="gaussian", *, selects_keys=False, **ask):
+    return quote(budget, kind, Ask(**ask), 1.0, selects_keys)
 
 
 def approvals(budget, costs):

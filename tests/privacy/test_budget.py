@@ -106,7 +106,7 @@ def test_the_best_attacker_lies_between_a_real_one_and_the_promise(policy, epsil
     budget = Budget.create(policy, epsilon, delta)
     rates = np.array([0, 1e-6, 0.01, 0.3, 0.9, 1])
     powers = np.array([budget.true_positive_rate(rate) for rate in rates])
-    real = norm.cdf(norm.ppf(rates) + 1 / quote_one(budget, share=1).scales[0])
+    real = norm.cdf(norm.ppf(rates) + 1 / quote_one(budget, share=1).scale)
     promised = np.minimum(math.exp(min(epsilon, 700)) * rates + delta, 1)
     assert np.all(real <= powers + 1e-12)
     assert np.all(powers <= promised * (1 + 1e-3))

@@ -57,8 +57,8 @@ def test_gaussian_calibration_is_exact_and_safe(epsilon, delta, sigma):
         Budget.create("basic", epsilon, delta),
     ):
         offer = quote_one(budget, epsilon=epsilon)
-        assert offer.scales[0] == pytest.approx(sigma, rel=1e-9)
-        assert true_gaussian_delta(offer.scales[0], epsilon) <= exact.mpf(repr(delta))
+        assert offer.scale == pytest.approx(sigma, rel=1e-9)
+        assert true_gaussian_delta(offer.scale, epsilon) <= exact.mpf(repr(delta))
         assert offer.cost == budget.limit
 
 

@@ -1,13 +1,12 @@
 import json
 from fractions import Fraction
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from accountant_server.errors import InvalidRequest
-from accountant_server.kernel.accounting.amounts import FREE, SCALE
+from accountant_server.kernel.accounting.amounts import SCALE
 from accountant_server.kernel.accounting.budget import Budget
 from accountant_server.kernel.accounting.mechanisms import (
     EpsilonDelta,
@@ -21,12 +20,11 @@ from accountant_server.kernel.accounting.mechanisms import (
 )
 from accountant_server.kernel.accounting.pricing import (
     Ask,
-    Part,
-    combine,
     quote,
     quote_external,
     reprice,
 )
+from accountant_server.kernel.purse import strength_of
 from tests.privacy.support import (
     NOT_POSITIVE,
     POLICIES,
@@ -37,7 +35,6 @@ from tests.privacy.support import (
 )
 
 KINDS = ("gaussian", "laplace")
-HALF = Fraction(1, 2)
 
 
 def powers_of_ten(least, most):
@@ -81,7 +78,7 @@ def test_equal_shares_fit_exactly(policy, count, selects_keys):
         lambda bad: Ask(scale=bad),
         lambda bad: Ask(multiplier=bad),
         lambda bad: quote_one(budget_of(), epsilon=0.1, delta=bad),
-        Part,
+        lambda bad: quote(budget_of(), "gaussian", Ask(share=1), bad),
         lambda bad: Gaussian(bad, 1),
         lambda bad: Gaussian(1, bad),
         lambda bad: Laplace(1, bad),
@@ -105,8 +102,6 @@ def test_bad_amounts_are_refused(attempt, bad):
         (lambda: Ask(epsilon=1, share=0.5), "exactly one way"),
         (lambda: Ask(share=1.5), "1e-12 to 1,"),
         (lambda: quote_one(budget_of(), "cauchy", share=0.1), "laplace"),
-        (lambda: quote(budget_of(), "gaussian", Ask(share=1), (Part(1, HALF),)), "add up"),
-        (lambda: quote(budget_of(), "gaussian", Ask(scale=1), (Part(1, HALF),) * 2), "One sigma"),
         (lambda: quote_one(budget_of("basic", delta=0), share=0.1), "laplace"),
         (lambda: quote_one(budget_of(reserve=0), share=0.1, selects_keys=True), "no reserve"),
         (lambda: quote_external(budget_of("basic", delta=0), Gaussian(1, 9)), "delta = 0"),
@@ -143,89 +138,36 @@ def test_extreme_noise_is_unaffordable_or_cheap_but_never_free(policy, mechanism
             "multiplier": powers_of_ten(-5, 20),
         }.items()
     ),
-    shapes=st.lists(st.tuples(powers_of_ten(-20, 20), st.integers(1, 9)), min_size=1, max_size=3),
+    sensitivity=powers_of_ten(-20, 20),
+    part=st.fractions(Fraction(1, 1000), Fraction(999, 1000)),
     selects_keys=st.booleans(),
 )
-def test_any_quote_covers_its_noise_and_is_free_the_second_time(
-    budget, kind, ask, shapes, selects_keys
+def test_any_quote_covers_its_noise_and_a_part_of_it_costs_no_more(
+    budget, kind, ask, sensitivity, part, selects_keys
 ):
-    total = sum(weight for _, weight in shapes)
-    parts = tuple(Part(sensitivity, Fraction(weight, total)) for sensitivity, weight in shapes)
-    offer = quote(budget, kind, ask, parts, selects_keys)
+    offer = quote(budget, kind, ask, sensitivity, selects_keys)
     check_against_journal(budget, offer)
     assert (offer.selection_delta > 0) == selects_keys
-    assert offer.scales == tuple(noise.scale for noise in offer.noises)
     if ask.share:
         assert offer.cost.fits_within(budget.portion(ask.share))
     if ask.delta:
         assert offer.cost.delta / SCALE <= ask.delta
 
-    held = tuple(Part(p.sensitivity, p.weight, s) for p, s in zip(parts, offer.scales, strict=True))
-    again = quote(budget, kind, ask, held, selects_keys)
-    assert (again.cost, again.mechanism, again.scales) == (FREE, None, offer.scales)
+    needed = strength_of(offer.mechanism) * part
+    less = quote(budget, kind, ask, sensitivity, selects_keys, needed, offer.selection_delta)
+    check_against_journal(budget, less)
+    assert needed <= strength_of(less.mechanism) <= needed * (1 + Fraction(1, 10**12))
+    assert less.selection_delta == offer.selection_delta
+    assert ask.multiplier or less.cost.fits_within(offer.cost)
 
 
 @pytest.mark.parametrize("policy", POLICIES)
 @pytest.mark.parametrize("delta", [None, 1e-9, 0.01])
 def test_epsilon_and_delta_bound_the_whole_request_with_its_key_selection(policy, delta):
-    parts = (Part(3.0, Fraction(1, 4)), Part(50.0, Fraction(3, 4)))
-    offer = quote(budget_of(policy), "gaussian", Ask(epsilon=0.3, delta=delta), parts, True)
-    sigma = 1 / np.hypot(3 / offer.scales[0], 50 / offer.scales[1])
+    offer = quote(budget_of(policy), "gaussian", Ask(epsilon=0.3, delta=delta), 50.0, True)
+    sigma = offer.scale / 50
     total = true_gaussian_delta(sigma, 0.3) + offer.selection_delta
     assert total <= min(delta or 1, 1e-6) * (1 + 1e-12)
-
-
-def test_a_multiplier_divides_by_weight():
-    parts = (Part(2.0, Fraction(1, 4)), Part(3.0, Fraction(3, 4)))
-    gaussian, laplace = (quote(budget_of(), kind, Ask(multiplier=10), parts) for kind in KINDS)
-    assert gaussian.scales == (40, pytest.approx(30 / 0.75**0.5))
-    assert gaussian.cost.loss / SCALE == pytest.approx(0.01)
-    assert laplace.scales == (80, 40)
-
-
-@pytest.mark.parametrize("policy", ["gdp", "zcdp"])
-@pytest.mark.parametrize("shares", [[0.1, 0.4], [0.01, 0.1, 0.2, 0.399999, 0.4]])
-def test_refining_pays_only_the_difference(policy, shares):
-    budget, spent, held, precision = budget_of(policy), FREE, None, 0
-    for share in shares:
-        offer = quote_one(budget, share=share, held=held)
-        check_against_journal(budget, offer)
-        assert offer.refines == (held is not None,)
-        spent, held = spent.plus(offer.cost), offer.scales[0]
-        precision += offer.noises[0].scale ** -2
-    assert budget.share_of(spent) == pytest.approx(0.4, rel=1e-9)
-    assert spent.plus(quote_one(budget, share=0.6).cost).fits_within(budget.limit)
-    assert precision**-0.5 == pytest.approx(held, rel=1e-12)
-    assert held == pytest.approx(quote_one(budget, share=0.4).scales[0], rel=1e-9)
-    assert quote_one(budget, share=0.4, held=held).cost == FREE
-    assert quote_one(budget, share=0.1, held=held).scales == (held,)
-
-
-def test_combine_weights_by_inverse_variance():
-    assert combine(np.array([10.0]), 2.0, np.array([20.0]), 1.0) == pytest.approx([18])
-
-
-@pytest.mark.parametrize(
-    ("policy", "kind", "selects_keys"),
-    [("basic", "gaussian", False), ("gdp", "laplace", False), ("gdp", "gaussian", True)],
-)
-def test_what_cannot_be_refined_is_replaced_at_full_price(policy, kind, selects_keys):
-    options = {"share": 0.4, "selects_keys": selects_keys}
-    budget = budget_of(policy)
-    assert quote_one(budget, kind, held=1e3, **options) == quote_one(budget, kind, **options)
-
-
-@pytest.mark.parametrize("policy", POLICIES)
-@pytest.mark.parametrize("kind", KINDS)
-def test_only_missing_parts_are_paid_for_unless_keys_are_selected(policy, kind):
-    budget, parts = budget_of(policy), (Part(1.0, HALF, held=1e-3), Part(1.0, HALF))
-    offer = quote(budget, kind, Ask(share=0.4), parts)
-    check_against_journal(budget, offer)
-    assert (offer.noises[0], offer.scales[0]) == (None, 1e-3)
-    assert 0.05 < budget.share_of(offer.cost) < 0.3
-    with_keys = quote(budget, kind, Ask(share=0.4), parts, True)
-    assert all(with_keys.noises)
-    assert with_keys.cost == budget.portion(0.4)
 
 
 @pytest.mark.parametrize("first", POLICIES)
@@ -235,7 +177,7 @@ def test_one_release_can_be_priced_on_a_second_dataset(first, second, kind):
     offer = quote_one(budget_of(first), kind, share=0.1)
     other = quote_external(budget_of(second), offer.mechanism)
     check_against_journal(budget_of(second), other)
-    assert other.cost == quote_one(budget_of(second), kind, scale=offer.scales[0]).cost
+    assert other.cost == quote_one(budget_of(second), kind, scale=offer.scale).cost
     assert first != second or other.cost.fits_within(offer.cost)
 
 

@@ -18,7 +18,7 @@ from tests.query.support import Data, dataset_file, rows_of, schema_of, table_of
 class Silent(Sampler):
     """Adds none of the noise that the thresholds allow for."""
 
-    def add_noise(self, values, noise):
+    def add_noise(self, values, noise, sources=()):
         return values.astype(float)
 
 

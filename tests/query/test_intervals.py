@@ -6,11 +6,9 @@ fail less than once in 10⁹.
 
 import numpy as np
 import pytest
-from accountant_server.sql.noisy import add_noise
 
-from accountant_server.answers.finish import finish
 from accountant_server.kernel.accounting.budget import Budget
-from accountant_server.kernel.accounting.pricing import Ask, Part, quote
+from accountant_server.kernel.accounting.pricing import Ask, quote
 from accountant_server.kernel.noise.sampler import Noise, Sampler
 from tests.query.support import Data, plan_of, schema_of, table_of
 
@@ -104,7 +102,7 @@ class Scaled(Sampler):
         super().__init__(np.random.default_rng(7).bytes)
         self.factor = factor
 
-    def add_noise(self, values, noise):
+    def add_noise(self, values, noise, sources=()):
         return super().add_noise(values, Noise(noise.kind, noise.scale * self.factor))
 
 
@@ -122,18 +120,12 @@ def test_the_error_of_a_mean_of_a_thousand_values(mechanism, most):
     x = np.random.default_rng(2).normal(45, 12, 1000).clip(0, 100)
     rows = table_of(schema, g=np.arange(1, groups + 1).repeat(1000), x=np.tile(x, groups))
 
-    def priced(sql):
-        plan = plan_of(schema, sql, mechanism=mechanism)
-        parts = tuple(Part(each.sensitivity, each.weight) for each in plan.measurements)
-        return plan, quote(Budget.create("gdp", 2, 1e-6), mechanism, Ask(epsilon=1), parts)
-
-    plan, quoted = priced("SELECT AVG(x) FROM t GROUP BY g")
-    assert quoted == priced("SELECT AVG(x) FROM t")[1]
-    batches, sampler = Data(schema, {"t": rows}).batches(plan), seeded()
-    means = [
-        finish(plan, add_noise(plan, batches, quoted, sampler), quoted.noises)[0].values
-        for _ in range(200)
-    ]
+    plan = plan_of(schema, "SELECT AVG(x) FROM t GROUP BY g", mechanism=mechanism)
+    whole = quote(Budget.create("gdp", 2, 1e-6), mechanism, Ask(epsilon=1)).scale
+    each = whole * len(plan.measurements) ** (1 / plan.limits.power)
+    data, sampler = Data(schema, {"t": rows}), seeded()
+    batches = data.batches(plan)
+    means = [data.run(plan, each, sampler, batches)[0].values for _ in range(200)]
     error = np.sqrt(np.mean((np.array(means) - x.mean()) ** 2))
     print(f"RMSE, {mechanism}: {error:.4f}")
     assert 0.9 * most < error <= most

@@ -3,7 +3,7 @@
 import pytest
 
 from accountant_server.errors import InvalidRequest
-from accountant_server.sql import plan
+from accountant_server.sql import aggregation
 from privacy_accountant import InvalidRequest as Refused
 from tests.query.support import Data, dataset_file, plan_of, schema_of, table_of
 
@@ -61,7 +61,7 @@ def test_both_sides_of_a_limit(named):
 
 
 def test_selected_keys_are_limited_after_selection(monkeypatch):
-    monkeypatch.setattr(plan, "MAX_GROUPS", 3)
+    monkeypatch.setattr(aggregation, "MAX_GROUPS", 3)
     keys = [1, 1, 2, 2, 3, 3, 4, 4, 5]
     data = Data(SCHEMA, {"t": table_of(SCHEMA, id=list(range(9)), y=keys)})
     assert data.answer("SELECT DISTINCT y FROM t WHERE y > 1") == [(2,), (3,), (4,)]
@@ -72,7 +72,7 @@ def test_selected_keys_are_limited_after_selection(monkeypatch):
 def test_stored_keys_are_held_to_the_limit_too(admin, publish, monkeypatch):
     rows = table_of(schema_of({"y": COLUMNS["y"]}), y=[1, 2, 3] * 1000)
     name = publish(dataset_file({"y": COLUMNS["y"]}), t=rows)
-    monkeypatch.setattr(plan, "MAX_ANSWER_BYTES", 100)
+    monkeypatch.setattr(aggregation, "MAX_ANSWER_BYTES", 100)
     assert len(admin.query(name, f"{COUNT} GROUP BY y", share=0.5).rows) == 3
     with pytest.raises(Refused, match=r"More keys passed.*filter the rows\.$"):
         admin.query(name, "SELECT COUNT(*), COUNT(*) + 1 FROM t GROUP BY y", share=0.5)

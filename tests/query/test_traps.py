@@ -5,13 +5,10 @@ from datetime import date, datetime
 
 import numpy as np
 import pytest
-from accountant_server.sql.noisy import Noisy, add_noise
 
 import privacy_accountant
-from accountant_server.answers.finish import finish
+from accountant_server.answers.finish import Noisy, finish
 from accountant_server.errors import InvalidRequest
-from accountant_server.kernel.accounting.amounts import FREE
-from accountant_server.kernel.accounting.pricing import Quote
 from accountant_server.kernel.noise.sampler import Noise, Sampler
 from tests.harness import ServerProcess
 from tests.query.support import Data, dataset_file, plan_of, rows_of, schema_of, table_of
@@ -93,9 +90,8 @@ def test_keys_are_canonical_and_sorted():
 def test_keys_of_one_unit_pass_no_more_often_than_delta(mechanism):
     def released(rows, draws):
         plan = plan_of(BY_ID, "SELECT DISTINCT secret FROM t", mechanism=mechanism)
-        noise = Noise(mechanism, 2 * plan.measurements[0].sensitivity)
-        quote, batches = Quote(FREE, None, (noise,), selection_delta=0.05), rows.batches(plan)
-        return [len(add_noise(plan, batches, quote, sampler).keys[0]) for _ in range(draws)]
+        batches = rows.batches(plan)
+        return [len(rows.run(plan, 2, sampler, batches, 0.05)[0].values) for _ in range(draws)]
 
     sampler, many = Sampler(np.random.default_rng(3).bytes), np.arange(10_000)
     assert 0 < released(data(BY_ID, id=many, secret=many), 1)[0] <= 0.05 * len(many)

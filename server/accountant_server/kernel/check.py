@@ -48,7 +48,7 @@ class Checked:
     @cached_property
     def digest(self) -> bytes:
         """Of the plan. Only the choice of a noise stream rests on it."""
-        return hashlib.sha256(repr(self.plan).encode()).digest()
+        return hashlib.sha256(f"{self.plan[:-1]!r} {self.plan.cells or 0:x}".encode()).digest()
 
     def width(self, tally: Tally) -> int:
         """How many sums it has for each group, or for each bin of one."""

@@ -48,7 +48,7 @@ class Derived(NamedTuple):
 
 
 @cache
-def _signature(types: str) -> re.Pattern[str]:
+def signature(types: str) -> re.Pattern[str]:
     """The first T or N binds a type, which the later ones must repeat."""
     first = {"T": r"(?P<T>\w+)", "N": "(?P<N>int|float)"}
     return re.compile(re.sub("[TN]", lambda m: first.pop(m[0], f"(?P={m[0]})"), types))
@@ -95,7 +95,7 @@ class Expressions:
         operator, parts = OPERATORS[name], [self.derive(part) for part in node.arguments]
         operands = [part.facts for part in parts]
         types = "".join(f"{each.type} " for each in operands) + f"> {node.type}"
-        require(_signature(operator.types).fullmatch(types), f"{name} has wrong types")
+        require(signature(operator.types).fullmatch(types), f"{name} has wrong types")
         require(operator.takes_nan or not any(o.nan for o in operands), f"{name} could meet NaN")
         whole = node.type not in ("float", "text")
         found = range_of(name, [each.range for each in operands], node.setting, whole)

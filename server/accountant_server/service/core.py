@@ -54,7 +54,7 @@ class Service:
         self.audit = Audit(self.ledger, self.catalog, self.refusals, self.pricer, self.datasets)
 
         shared = SharedStages(self.ledger, keys, self.committer, self.refusals)
-        tools = QueryTools(self.sources, sampler, settings.reuse_size)
+        tools = QueryTools(self.sources, sampler, settings.reuse_size, self.answer_bytes)
         # An attempt may take the time limit, and be held for as long again.
         locks = NamedLocks(home / "attempts", patience=2 * seconds + 10)
         self.path = RequestPath(

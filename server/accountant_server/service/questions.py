@@ -21,6 +21,7 @@ class QueryTools:
     sources: Sources
     sampler: Sampler
     reuse_bytes: int
+    answer_bytes: int
 
 
 @dataclass(frozen=True)
