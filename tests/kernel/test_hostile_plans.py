@@ -1,4 +1,4 @@
-"""Any plan is refused, or holds its sensitivity; and every way to run it gives the same integers."""
+"""Any plan is refused, or holds its sensitivity; and each way to run it gives the same sums."""
 
 import random
 from collections import Counter

@@ -1,6 +1,6 @@
 """Operators on Arrow arrays or scalars, for public and noisy values. No guarantee rests on them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -36,6 +36,11 @@ def is_in(values: Values, listed: Sequence[Any]) -> Values:
 def clamp(values: Values, low: Values, high: Values) -> Values:
     below = pc.min_element_wise(values, high, skip_nulls=False)
     return when(pc.equal(values, values), pc.max_element_wise(below, low, skip_nulls=False))
+
+
+def extreme(function: Callable[..., Values], *values: Values) -> Values:
+    """Arrow orders no booleans."""
+    return function(*(each.cast(pa.int8()) if each.type == pa.bool_() else each for each in values))
 
 
 def remainder(left: Values, right: Values) -> Values:

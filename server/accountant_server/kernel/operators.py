@@ -7,7 +7,7 @@ words. A date is an integer of days there. NaN sorts above infinity on every eng
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Literal
 
 import numpy as np
@@ -171,6 +171,8 @@ def _calendar(part: str, evaluate: Any, ends: Callable[..., ranges.Ends]) -> Ope
 
 
 def _period_range(found: Sequence[ValueRange], period: str, _: bool) -> ValueRange:
+    if period not in PERIODS:
+        return ANY
     ends = np.clip(found[0][:2], FIRST_DAY, LAST_DAY)
     low, high = np.where(np.isnan(ends), np.nan, period_start(ends, period))
     return ValueRange(float(low), float(high), found[0].nullable)
@@ -411,8 +413,10 @@ OPERATORS: dict[str, Operator] = {
         skips=True,
     ),
     "coalesce": _choice("COALESCE", pc.coalesce, ranges.of_coalesce),
-    "least": _choice("LEAST", pc.min_element_wise, ranges.of_least),
-    "greatest": _choice("GREATEST", pc.max_element_wise, ranges.of_greatest),
+    "least": _choice("LEAST", partial(arrays.extreme, pc.min_element_wise), ranges.of_least),
+    "greatest": _choice(
+        "GREATEST", partial(arrays.extreme, pc.max_element_wise), ranges.of_greatest
+    ),
     # Text. Case changes letter for letter, in any alphabet: ICU alone would turn some into two.
     "lower": _text(
         _on_each(

@@ -95,7 +95,7 @@ class Purchase:
                 self.dataset.budget, self.kind, self.ask, 1.0, self.inquiry.selects_keys, least
             )
             strength = least
-        return whole, Offer(self.kind, strength, whole.selection_delta)
+        return whole, Offer(self.kind, strength, whole.selection_delta, bool(self.ask.multiplier))
 
     def _quote(self, proposal: Proposal[object], whole: Quote, offer: Offer) -> Quote:
         if not proposal.strength:

@@ -29,6 +29,7 @@ class Offer(NamedTuple):
     kind: NoiseKind
     strength: Fraction  # μ² for Gaussian noise, ε for Laplace
     delta: float  # for selecting keys
+    bounds_error: bool = False  # it was asked for as an error that every row must meet
 
 
 @dataclass(frozen=True)
