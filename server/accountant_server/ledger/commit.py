@@ -77,6 +77,9 @@ class _Commit:
         key, transaction = claim.key, self._transaction
         earlier = self._outcomes.get(key) or self._stored.get(key)
         if earlier != claim.replaces:
+            for dataset in claim.datasets:
+                if isinstance(stoppage := transaction.stopped.get(dataset), Unavailable):
+                    return stoppage  # the earlier outcome's mark may not have been written
             return Stored(earlier, is_own=False) if earlier else Stale()
         if self._is_stale(claim):
             return Stale()
