@@ -13,9 +13,9 @@ from privacy_accountant import (
     RequestIdConflict,
     Unavailable,
 )
-from tests.conftest import connect
+from tests.conftest import connect, in_process
 from tests.harness import budget_only
-from tests.steward.support import Desk, by_month, by_site, table
+from tests.steward.support import SITE, Desk, by_month, by_site, table
 
 HEAD = "id,site,x"
 extended = pytest.mark.extended
@@ -213,3 +213,21 @@ def test_the_file_shown_is_one_that_update_takes(admin, name, budget, raised):
     before, file = admin.describe(name), admin.definition(name)
     assert admin.update_dataset(file) == before
     assert tomllib.loads(admin.definition(name)) == tomllib.loads(file)
+
+
+@extended
+def test_columns_may_have_the_names_that_the_statements_use(database_url, tmp_path):
+    columns = ['r = { type = "text" }', SITE.replace("site", "k"), '"it\'s {0}" = { type = "int" }']
+    budget = budget_only("d", 1e6, unit='["r"]', partition_by=["k"])
+    with in_process(tmp_path / "home", database_url) as server, connect(server) as client:
+        client.create_dataset(
+            budget + table("t", *columns, limit=1, settings='key = ["it\'s {0}"]')
+        )
+        desk, head = Desk(client, "d", tmp_path), "r,k,it's {0}"
+        desk.load(head, "a,1,1", "a,1,2", "b,1,3", "c,2,4")
+        desk.load(head, "b,1,5", append=True)
+        assert desk.count("t WHERE k = 1") == 2
+        assert desk.load(head, "b,2,6", append=True, level=True).rows_over_limit == 3
+        assert desk.load(head, "a,1,1", upsert=True).rows_over_limit == 2
+        assert desk.erase(unit="c").rows_erased == {"t": 1}
+        assert (desk.count("t WHERE k = 2"), desk.is_sound()) == (1, True)
