@@ -16,10 +16,11 @@ from tests.harness import budget_only
 from tests.operations.support import COUNT, load_visits, spend, wait_until, whole_journal
 
 RPCS = {rpc.name: rpc for service in SERVICES for rpc in service.methods}
-ROLES = ["analyst", "producer", "auditor", "admin"]
+ROLES = ["analyst", "producer", "auditor", "steward", "admin"]
 DATASET = 'dataset: "$d"'
 RELEASE = f'{DATASET} request_id: "$new" values: 1 sensitivity: 1 share: 0.001'
 PRODUCERS, AUDITORS, ADMINS = ["producer", "admin"], ["auditor", "admin"], ["admin"]
+STEWARDS = ["steward", "admin"]
 NEW_FILE = r"name = '$new'\nunit = 'row'\nbudget = {epsilon = 1, delta = 1e-6}"
 
 # Who may call it, and a request that succeeds for them: written apart from the server's own table.
@@ -33,9 +34,12 @@ RULES = {
     "ListDatasets": (ROLES, ""),
     "DescribeDataset": (ROLES, DATASET),
     "CreateDataset": (ADMINS, f'definition: "{NEW_FILE}"'),
-    "UpdateDataset": (ADMINS, f'definition: "{NEW_FILE.replace("$new", "$spare")}"'),
+    "UpdateDataset": (STEWARDS, f'definition: "{NEW_FILE.replace("$new", "$spare")}"'),
     "ArchiveDataset": (ADMINS, 'dataset: "$spare"'),
-    "LoadTable": (ADMINS, f'header {{ {DATASET} file_name: "v.csv" size: 14 }}'),
+    "LoadTable": (STEWARDS, f'header {{ {DATASET} file_name: "v.csv" size: 14 replace: true }}'),
+    "GetLoad": (STEWARDS, f'{DATASET} load_id: "$new"'),
+    "EraseRows": (STEWARDS, 'header { dataset: "$spare" all_rows: true size: 14 reason: "test" }'),
+    "GetDefinition": (["auditor", *STEWARDS], DATASET),
     "RaiseBudget": (ADMINS, 'dataset: "$spare" epsilon: 2 reason: "test"'),
     "SetQuota": (ADMINS, 'dataset: "$spare" caller: "$spare" share: 0.5'),
     "CreateToken": (ADMINS, 'caller: "$new" role: ROLE_ANALYST'),
@@ -130,11 +134,12 @@ def test_each_role_and_each_bad_token(server, admin, granted, method, name):
         who: "PERMISSION_DENIED" if who in ROLES else "UNAUTHENTICATED" for who in refused
     }
     assert journals() == before
-    # Nobody is suspended, which only a caller who is let in gets to hear.
-    expected = "INVALID_REQUEST" if method == "LiftCaller" else "OK"
-    assert outcomes(allowed) == dict.fromkeys(allowed, expected)
-    for role in set(allowed) - {"admin"} if "$d" in RULES[method][1] else ():
-        assert call(server, method, tokens[role], d=name) == "NOT_FOUND"
+    # Nobody is suspended and no load has that id, which only a caller who is let in gets to hear.
+    usual = {"LiftCaller": "INVALID_REQUEST", "GetLoad": "NOT_FOUND"}.get(method, "OK")
+    expected = dict.fromkeys(allowed, usual)
+    if method in ("UpdateDataset", "EraseRows"):
+        expected["steward"] = "NOT_FOUND"  # the spare dataset is outside its grant
+    assert outcomes(allowed) == expected
 
 
 def test_a_grant_hides_other_datasets_and_the_journal_of_tokens(server, granted):
