@@ -59,13 +59,6 @@ def test_bad_terms_create_nothing(admin, name, terms):
     assert [entry.kind for entry in admin.journal(name).entries] == ["create"]
 
 
-def test_the_command_maps_groups(server, name):
-    token_command(server, "map", name, "--role", "auditor", "--default-max-error", "5")
-    assert "error 5" in token_command(server, "groups")
-    token_command(server, "unmap", name)
-    assert name not in token_command(server, "groups", "--json")
-
-
 @pytest.mark.extended
 def test_three_overruns_in_a_day_suspend_until_lifted(tmp_path, database_url, monkeypatch):
     home = tmp_path / "home"

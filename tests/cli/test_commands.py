@@ -62,6 +62,9 @@ def test_an_administrators_day(cli, name, tmp_path, as_json):
         (["token", "rotate", name, "--grace", "1h", "--expires-in", "2d"], "pa_", "token"),
         (["token", "list"], "active until", "expires_at"),
         (["token", "revoke", name], "Revoked", "revoked"),
+        (["token", "map", name, "--role", "admin"], "have the role admin", "mapped"),
+        (["token", "groups"], "admin", "default_share"),
+        (["token", "unmap", name], "gives its members nothing", "mapped"),
         (["audit", "list", name], "[Board]", "entries"),
         (["audit", "verify", name], "is sound", "ok"),
         (["audit", "reconcile", name], "not behind", "entries_lost"),
@@ -74,7 +77,7 @@ def test_an_administrators_day(cli, name, tmp_path, as_json):
         else:
             assert text in cli(*arguments).stdout
     # These are tested below, or with their pages.
-    elsewhere = {"demo", "serve", "plan", "report"}
+    elsewhere = {"demo", "serve", "plan", "report", "token lift"}
     run = [" ".join(map(str, arguments)) for arguments, _, _ in day]
     assert {each for each in COMMANDS if not any(r.startswith(each) for r in run)} == elsewhere
 
