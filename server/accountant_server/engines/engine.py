@@ -9,10 +9,10 @@ from typing import Protocol
 
 from accountant_server.engines.watchdog import Watch
 from accountant_server.kernel.check import Checked
-from accountant_server.kernel.compile import compile_fan_out, compile_plan
+from accountant_server.kernel.compile import compile_plan, compile_public
 from accountant_server.kernel.compile_rows import Parts
 from accountant_server.kernel.dialect import Dialect
-from accountant_server.kernel.plan import Node, Relation
+from accountant_server.kernel.plan import Filter, Group, Node, Relation, column, constant
 from accountant_server.kernel.schema import Schema
 from accountant_server.kernel.sums import Columns
 
@@ -54,10 +54,17 @@ class SqlReader(ABC):
         sql = _statement(checked, self.dialect, tuple(self.tables.items()))
         return self._watched(sql, is_short=is_short)
 
+    def read_public(self, public: Relation) -> Iterator[Columns]:
+        sql = compile_public(self.schema, public, self.dialect, self.tables)
+        return self._watched(sql, is_short=False)
+
     def fan_out(self, public: Relation, keys: tuple[Node, ...]) -> int:
-        sql = compile_fan_out(self.schema, public, keys, self.dialect, self.tables)
-        [[[most]]] = self._watched(sql, is_short=True)
-        return int(most)
+        counts = Group(public, keys, (Node("count", "int", (constant(True, "bool"),)),))
+        is_null = [Node("is_null", "bool", (column(at, key.type),)) for at, key in enumerate(keys)]
+        known = Node("not", "bool", (Node("or", "bool", (constant(False, "bool"), *is_null)),))
+        most = Node("max", "int", (column(len(keys), "int"),))
+        [[[found]]] = self.read_public(Group(Filter(counts, known), (), (most,)))
+        return int(found or 0)
 
 
 class Engine(Protocol):

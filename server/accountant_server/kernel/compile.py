@@ -10,8 +10,10 @@ from collections.abc import Mapping, Sequence
 from accountant_server.kernel.check import Checked
 from accountant_server.kernel.compile_rows import Part, Parts, RowWriter, extended, same, select
 from accountant_server.kernel.dialect import Dialect
-from accountant_server.kernel.plan import Group, Node, Relation, Tally, constant
+from accountant_server.kernel.ownership import Ownership
+from accountant_server.kernel.plan import Relation, Tally, constant
 from accountant_server.kernel.schema import Schema
+from accountant_server.kernel.totality import require
 
 # A weight below 1 is lowered by this factor, which outweighs all rounding in its floats.
 _SLACK = 1 - 2.0**-24
@@ -44,21 +46,14 @@ def compile_plan(
     return writer.common_tables() + sql
 
 
-def compile_fan_out(
-    schema: Schema,
-    public: Relation,
-    keys: Sequence[Node],
-    dialect: Dialect,
-    tables: Mapping[str, Parts],
+def compile_public(
+    schema: Schema, public: Relation, dialect: Dialect, tables: Mapping[str, Parts]
 ) -> str:
-    """For `FanOut`."""
-    everything = constant(True, "bool")
-    counts = Group(public, tuple(keys), (Node("count", "int", (everything,)),))
-    rows = RowWriter(dialect, schema, tables, everything).write(counts, "all")
-    if rows.unit:
-        raise ValueError("only public rows can be read for free")
-    known = " AND ".join(f"{name} IS NOT NULL" for name in rows.columns[:-1])
-    return select({"n": f"COALESCE(MAX({rows.columns[-1]}), 0)"}, f"({rows.sql}) s", known)
+    """A statement for a relation that reads no private table, and so is free."""
+    ownership = Ownership(schema, lambda *_: 1)
+    require(not ownership.of(public).private, "only public rows can be read for free")
+    rows = RowWriter(dialect, schema, tables, constant(True, "bool")).write(public, "all")
+    return select({f"k{at}": name for at, name in enumerate(rows.columns)}, f"({rows.sql}) s")
 
 
 def _step(tally: Tally) -> int:

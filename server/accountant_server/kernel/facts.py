@@ -40,6 +40,8 @@ class Facts(NamedTuple):
 
     @property
     def least_size(self) -> float:
+        if self.range.magnitude == 0:  # it is never anything but zero
+            return 1
         return max(self.least if self.type == "float" else 1, self.range.low, -self.range.high)
 
 

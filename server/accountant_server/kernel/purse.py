@@ -35,6 +35,9 @@ from accountant_server.kernel.schema import Schema
 from accountant_server.kernel.sums import Batch, Integers, Keys, Reader, gather, read_batches
 from accountant_server.kernel.totality import require
 
+# To be raised with any change to how noise follows from a secret, so that no request that was cut
+# off before an upgrade runs again after it.
+NOISE_FORMAT = 1
 Samplers = Callable[[Callable[[int], bytes]], Sampler]  # given a source of random bytes
 
 

@@ -84,16 +84,14 @@ class Expressions:
         require(type(value) is int and 0 <= value < len(self._columns), "a column does not exist")
         stored: Facts = self._columns[value]
         require(stored.type == node.type, "a column has another type")
-        # An outer join may make any column NULL. Of one that always is, any range is true.
-        low, high, _ = stored.range
-        is_empty = math.isnan(low) and node.type != "text"
-        return stored._replace(range=ranges.ValueRange(*((0.0, 0.0) if is_empty else (low, high))))
+        nullable = stored.range._replace(nullable=True)  # as an outer join may make any column
+        return _ranged(stored._replace(range=nullable))
 
     def _call(self, node: Node) -> Derived:
         name = node.operator
         require(name in OPERATORS, "an operator is unknown")
         operator, parts = OPERATORS[name], [self.derive(part) for part in node.arguments]
-        operands = [part.facts for part in parts]
+        operands = [part.facts if operator.skips else _ranged(part.facts) for part in parts]
         types = "".join(f"{each.type} " for each in operands) + f"> {node.type}"
         require(signature(operator.types).fullmatch(types), f"{name} has wrong types")
         require(operator.takes_nan or not any(o.nan for o in operands), f"{name} could meet NaN")
@@ -106,6 +104,12 @@ class Expressions:
         require(written <= _MOST_WRITTEN, "an expression is too large")
         facts = facts._replace(range=ranges.of_type(found, node.type))
         return Derived(facts, written, *_efforts(node, operator, parts))
+
+
+def _ranged(facts: Facts) -> Facts:
+    """Any range is true of a value that is always NULL, and this one troubles no operator."""
+    is_null = math.isnan(facts.range.low) and facts.type != "text"
+    return facts._replace(range=ranges.ValueRange(1.0, 1.0)) if is_null else facts
 
 
 def _efforts(node: Node, operator: Operator, parts: Sequence[Derived]) -> tuple[Effort, Effort]:

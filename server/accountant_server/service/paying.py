@@ -17,8 +17,10 @@ from accountant_server.kernel.accounting.amounts import FREE
 from accountant_server.kernel.accounting.mechanisms import NoiseKind
 from accountant_server.kernel.accounting.pricing import Ask, Quote, quote
 from accountant_server.kernel.check import Checked, check
-from accountant_server.kernel.plan import Node, Plan, Relation
-from accountant_server.kernel.purse import Allowance, Purse, strength_of
+from accountant_server.kernel.plan import Constant, Node, Plan, Relation
+from accountant_server.kernel.purse import NOISE_FORMAT, Allowance, Purse, strength_of
+from accountant_server.kernel.schema import Schema
+from accountant_server.kernel.sums import Columns
 from accountant_server.ledger.measurements import CachedMeasurement
 from accountant_server.service.dataset import Dataset
 from accountant_server.service.questions import (
@@ -37,6 +39,8 @@ from accountant_server.service.timing import (
     require_little_steering,
 )
 from accountant_server.strategies.proposal import Context, Inquiry, Offer, Proposal
+
+_MOST_PUBLIC_VALUES = 50_000
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,9 @@ class Purchase:
             ),
             self.summary,
             {} if self.fresh else proposal.scales_seen,
-            pin=hashlib.sha256(repr((versions, quoted, proposal.pin)).encode()).digest(),
+            pin=hashlib.sha256(
+                repr((NOISE_FORMAT, versions, quoted, proposal.pin)).encode()
+            ).digest(),
             repeatable=None not in versions,
             hold_seconds=hold_deviation(proposal.work.seconds, quoted.mechanism),
             preview=lambda: self._answer(proposal.preview()),
@@ -119,6 +125,7 @@ class Purchase:
             dataset.period_versions,
             self.kind == "gaussian" and not dataset.budget.rules.adds_epsilons,
             self.tools.reuse_bytes,
+            partial(_read_public, self),
         )
 
     def engine(self) -> Engine:
@@ -156,8 +163,8 @@ def _find(find: FindStored, keys: Collection[str]) -> dict[str, CachedMeasuremen
     return dict(find(keys)) if keys else {}
 
 
-def _same_check(purchase: Purchase, plan: Plan) -> object:
-    """A checked plan keeps its schema alive, so the id is not given to another."""
+def _same_check(purchase: Purchase, plan: Plan | Relation) -> object:
+    """Each cached value keeps its schema alive, so the id is not given to another."""
     dataset, tables = purchase.dataset, purchase.inquiry.tables
     public = sorted(name for name in tables if dataset.schema.tables[name].public)
     versions = tuple(dataset.row_versions.get(name, object()) for name in public)  # live: never
@@ -183,3 +190,23 @@ def _check(purchase: Purchase, plan: Plan) -> Checked:
             return reader.fan_out(public, keys)
 
     return check(dataset.schema, plan, fan_out)
+
+
+def _read_public(purchase: Purchase, public: Relation) -> Columns | None:
+    if not (purchase.sandbox or purchase.inquiry.tables <= purchase.dataset.versions.keys()):
+        return None
+    return _public_columns(purchase, public)[1]
+
+
+@cached(LRUCache(64), key=_same_check, lock=Lock())
+def _public_columns(purchase: Purchase, public: Relation) -> tuple[Schema, Columns | None]:
+    """None where there are too many rows to keep."""
+    columns: list[list[Constant]] = []
+    with purchase.engine().open() as reader:
+        for batch in reader.read_public(public):
+            columns = columns or [[] for _ in batch]
+            for column, values in zip(columns, batch, strict=True):
+                column.extend(values)
+            if sum(map(len, columns)) > _MOST_PUBLIC_VALUES:
+                return purchase.dataset.schema, None
+    return purchase.dataset.schema, columns

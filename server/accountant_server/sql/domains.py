@@ -89,6 +89,8 @@ class Domains:
         """All that it can be, sorted with NULL last; None where that cannot be listed."""
         try:
             return self._values(value)
+        except pa.ArrowInvalid:  # a guarded part was listed with values that its guard rules out
+            return None
         finally:
             self._atoms.clear()  # they may be large, and a cached plan would keep them
 

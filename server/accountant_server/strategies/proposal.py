@@ -15,7 +15,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 from accountant_server.answers.result import Result
 from accountant_server.kernel.accounting.mechanisms import NoiseKind
 from accountant_server.kernel.check import Checked
-from accountant_server.kernel.plan import Plan
+from accountant_server.kernel.plan import Constant, Plan, Relation
 from accountant_server.kernel.purse import Purse
 
 Answer = TypeVar("Answer", covariant=True)
@@ -40,6 +40,8 @@ class Context:
     period_versions: Callable[[str], Mapping[date, str]]
     may_refine: bool  # the policy prices Gaussian noise in proportion to its strength
     most_bytes: int  # of one stored measurement
+    # The columns of a relation over public tables alone. None where they are live or not loaded.
+    read_public: Callable[[Relation], Sequence[Sequence[Constant]] | None] = lambda _: None
 
 
 @dataclass(frozen=True)
