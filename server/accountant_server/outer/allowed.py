@@ -7,22 +7,24 @@ from typing import Any
 FUNCTIONS = frozenset(
     """
     any_value arg_max arg_min argmax argmin array_agg avg bit_and bit_or bool_and bool_or corr count
-    count_if count_star countif covar_pop covar_samp entropy first fsum geomean group_concat kurtosis
-    last list listagg mad max max_by mean median min min_by mode percentile_cont percentile_disc
-    product quantile quantile_cont quantile_disc regr_count regr_intercept regr_r2 regr_slope skewness
-    stddev stddev_pop stddev_samp string_agg sum var_pop var_samp variance weighted_avg
+    count_if count_star countif covar_pop covar_samp entropy first fsum geomean group_concat
+    kurtosis last list listagg mad max max_by mean median min min_by mode percentile_cont
+    percentile_disc product quantile quantile_cont quantile_disc regr_count regr_intercept regr_r2
+    regr_slope skewness stddev stddev_pop stddev_samp string_agg sum var_pop var_samp variance
+    weighted_avg
 
-    cume_dist dense_rank first_value lag last_value lead nth_value ntile percent_rank rank row_number
+    cume_dist dense_rank first_value lag last_value lead nth_value ntile percent_rank rank
+    row_number
 
     abs acos asin atan atan2 cbrt ceil ceiling cos cot degrees exp floor gamma gcd greatest isfinite
-    isinf isnan lcm least lgamma ln log log10 log2 mod pi pow power radians round round_even sign sin
-    sqrt tan trunc xor coalesce if ifnull nullif
+    isinf isnan lcm least lgamma ln log log10 log2 mod pi pow power radians round round_even sign
+    sin sqrt tan trunc xor coalesce if ifnull nullif
 
-    ascii bar char_length chr concat concat_ws contains ends_with format ilike_escape instr lcase left
-    len length levenshtein like_escape lower lpad ltrim md5 not_ilike_escape not_like_escape position
-    prefix printf regexp_extract regexp_full_match regexp_matches regexp_replace repeat replace
-    reverse right rpad rtrim split_part starts_with str_split string_split strip_accents strpos substr
-    substring suffix translate trim ucase upper
+    ascii bar char_length chr concat concat_ws contains ends_with format ilike_escape instr lcase
+    left len length levenshtein like_escape lower lpad ltrim md5 not_ilike_escape not_like_escape
+    position prefix printf regexp_extract regexp_full_match regexp_matches regexp_replace repeat
+    replace reverse right rpad rtrim split_part starts_with str_split string_split strip_accents
+    strpos substr substring suffix translate trim ucase upper
 
     date_add date_diff date_part date_sub date_trunc datediff datepart datetrunc day dayname
     dayofmonth dayofweek dayofyear decade epoch epoch_ms hour isodow isoyear last_day make_date

@@ -7,6 +7,7 @@ from sqlglot import exp
 
 from accountant_server.outer import traces
 from accountant_server.outer.grouping import called, is_aggregate, own_parts
+from accountant_server.outer.parts import RUNNING
 from accountant_server.outer.traces import EXACT, UNKNOWN, Kind, Trace, sql
 
 _RISING = (exp.Round, exp.Floor, exp.Ceil, exp.Trunc, exp.Exp)
@@ -149,7 +150,7 @@ class Expressions:
         picked = self.rows_are_picked or (is_window and self.groups_are_picked)
         if picked or value.kind != Kind.LINEAR or not isinstance(call, exp.Sum | exp.Avg):
             return UNKNOWN
-        total = traces.summed(argument, value, over)
+        total = traces.summed(argument, value, over, RUNNING in part.meta)
         if isinstance(call, exp.Sum):
             return total
         count = over(exp.Count(this=argument.copy()))

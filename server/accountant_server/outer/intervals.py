@@ -1,4 +1,4 @@
-"""Rewrites an outer query so that each noisy column's interval travels beside it, in hidden columns.
+"""Rewrites an outer query so that each noisy column's interval travels in hidden columns.
 
 SELECT site, 2 * n FROM (SELECT * FROM noisy)
 

@@ -5,17 +5,20 @@ from collections.abc import Iterator
 from sqlglot import exp
 
 from accountant_server.errors import InvalidRequest
+from accountant_server.outer.distinct import DistinctCounts
 from accountant_server.outer.grouping import (
     aggregates_in,
     group_keys,
     is_aggregate,
     is_over_window,
     item_named,
+    own_parts,
 )
 from accountant_server.outer.survey import Block
 from accountant_server.outer.trees import become, column, from_subquery, named
 from accountant_server.sql.parsing import shown
 
+_LIFTED = "lifted"  # in the `meta` of a SELECT that is left inside
 _OUTER_CLAUSES = ("distinct", "windows", "qualify", "order", "limit", "offset")
 # These hold values, and are none themselves.
 _CLAUSE_PARTS = (
@@ -35,13 +38,18 @@ def lift(block: Block, alias: str) -> bool:
     As much as possible stays inside, where the planner knows its exact interval.
     """
     select = block.select
-    if not (select.args.get("group") or any(aggregates_in(select))):
+    if select.meta.get(_LIFTED):
         return False
+    lists_values = not any(aggregates_in(select))
+    if lists_values and not select.args.get("group"):  # SELECT DISTINCT
+        if any(isinstance(part, exp.Window) for part in own_parts(select)):
+            return False
+        select.set("distinct", None)
+        select.set("group", exp.Group(all=True))
     lifter = _Lifter(block, alias)
-    if not (lifter.outside or select.args.get("distinct") or select.args.get("qualify")):
-        return False
-    lifter.rewrite()
-    return True
+    if needed := lifter.outside or lists_values or select.args.get("distinct"):
+        lifter.rewrite()
+    return bool(needed)
 
 
 class _Lifter:
@@ -50,6 +58,7 @@ class _Lifter:
         self._keys = group_keys(block.select, block.column_of) or []
         group = block.select.args.get("group")
         self._grouped = {*self._keys, *(group.find_all(exp.Column) if group else ())}
+        self._distinct = DistinctCounts(block, alias)
         self._inner: list[exp.Expr] = []
         self._outer_aliases: set[str] = set()
         self.outside: set[int] = set()  # the nodes that hold a window or a subquery
@@ -64,13 +73,15 @@ class _Lifter:
         return (part for part in self._select.iter_expressions() if part.arg_key in names)
 
     def _is_measured(self, part: exp.Expr) -> bool:
-        return is_aggregate(part) or part in self._grouped
+        return part in self._grouped or (is_aggregate(part) and not self._distinct.counts(part))
 
     def _mark(self, root: exp.Expr) -> None:
         for part in root.dfs(prune=lambda p: self._is_measured(p) or isinstance(p, exp.Query)):
             is_alias = isinstance(part, exp.Column) and not part.table
             if (is_alias and part.name.casefold() in self._outer_aliases) or (
-                isinstance(part, exp.Window | exp.Query) or is_over_window(part)
+                isinstance(part, exp.Window | exp.Query | exp.Qualify)
+                or is_over_window(part)
+                or self._distinct.counts(part)
             ):
                 holder: exp.Expr | None = None if self._is_measured(part) else part
                 while holder and holder is not self._select and id(holder) not in self.outside:
@@ -92,7 +103,8 @@ class _Lifter:
             ordinals = list(map(exp.Literal.number, places))
             select.set("group", exp.Group(expressions=ordinals) if ordinals else None)
         outer = exp.Select()
-        by_key = [exp.Ordered(this=self._read(key), nulls_first=False) for key in self._keys]
+        places_of_keys = [self._place(key) for key in self._keys]
+        by_key = [exp.Ordered(this=column(self._alias, place)) for place in places_of_keys]
         for item in items:
             renamed = named(item)
             outer.append("expressions", renamed)
@@ -111,15 +123,18 @@ class _Lifter:
         if by_key and not (outer.args.get("order") or outer.args.get("distinct")):
             outer.set("order", exp.Order(expressions=by_key))
         inner = exp.Select(**{**select.args, "expressions": self._inner})
-        inner.meta.update(select.meta)
+        inner.meta.update(select.meta | {_LIFTED: True})
         outer.set("with_", inner.args.pop("with_", None))
+        inner = self._distinct.settle(inner, places_of_keys)
         outer.set("from_", from_subquery(inner, self._alias, len(self._inner)))
         become(select, outer)
 
     def _replace_within(self, root: exp.Expr, outer: exp.Select | None = None) -> None:
         """Has `root` read the inner SELECT. With `outer`, it may sort by that one's aliases."""
         for part in list(root.iter_expressions()):
-            if isinstance(part, exp.Query) and not self._is_measured(part):
+            if self._distinct.counts(part):
+                self._distinct.note(part)
+            elif isinstance(part, exp.Query) and not self._is_measured(part):
                 inside = set(map(id, part.find_all(exp.Column)))
                 for reference in self._block.references:
                     if id(reference.part) in inside:
@@ -136,11 +151,14 @@ class _Lifter:
         return is_last and bool(item_named(outer, ordered.this) or ordered.name.upper() == "ALL")
 
     def _read(self, value: exp.Expr) -> exp.Column:
+        return column(self._alias, self._place(value))
+
+    def _place(self, value: exp.Expr) -> int:
         known = [item.unalias() for item in self._inner]
         if value not in known:
             self._inner.append(value.copy())
             known.append(value)
-        return column(self._alias, known.index(value))
+        return known.index(value)
 
 
 def _is_value(part: exp.Expr) -> bool:

@@ -1,14 +1,12 @@
 """What a statement is split into."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from sqlglot import exp
 
-from accountant_server.kernel.schema import ColumnType, Value
-from accountant_server.outer.trees import SQL_TYPES, literal
-from accountant_server.sql.parsing import typed_as
+RUNNING = "running"  # in the `meta` of a window that its release lists as a running total
 
 
 @dataclass(frozen=True)
@@ -29,23 +27,7 @@ class Release:
     tree: exp.Expr  # with a placeholder for each constant
     constants: tuple["Constant", ...]
     running_totals: tuple[RunningTotal, ...]
-
-    def with_constants(self, values: Mapping["Constant", "Values"]) -> exp.Expr:
-        """The tree for the planner."""
-        if not self.constants:
-            return self.tree
-        tree, by_name = self.tree.copy(), {each.name: each for each in self.constants}
-        for part in list(tree.find_all(exp.Placeholder)):
-            if constant := by_name.get(part.name):
-                found = values[constant]
-                null = exp.cast(exp.null(), SQL_TYPES[found.type])
-                parts = [null.copy() if v is None else literal(v) for v in found.values]
-                parts = [typed_as(each, part) for each in parts]
-                if not constant.is_list:
-                    part.replace(parts[0] if parts else null)
-                elif test := part.parent:
-                    test.set("expressions", parts) if parts else test.replace(exp.false())
-        return tree
+    lists_values: bool  # it has no aggregate, and asks which of its keys occur
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,14 +48,6 @@ class Constant:
     is_list: bool
 
 
-@dataclass(frozen=True)
-class Values:
-    """What a constant came to."""
-
-    type: ColumnType
-    values: Sequence[Value | None]
-
-
 @dataclass(frozen=True, eq=False)
 class Split:
     answer: Release | OuterQuery
@@ -85,15 +59,6 @@ class Split:
     def steps(self) -> tuple[Release | Constant, ...]:
         """Each after those that it reads. An answer that is a release comes last."""
         return tuple(dict.fromkeys(_steps(self.answer, set())))
-
-    @cached_property
-    def releases(self) -> tuple[Release, ...]:
-        return tuple(step for step in self.steps if isinstance(step, Release))
-
-    @property
-    def is_plain(self) -> bool:
-        """One release and nothing else, so that it needs no outer query."""
-        return self.steps == (self.answer,)
 
 
 def _steps(part: Release | Constant | OuterQuery, seen: set[int]) -> Iterator[Release | Constant]:

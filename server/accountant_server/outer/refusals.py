@@ -9,7 +9,7 @@ from accountant_server.errors import InvalidRequest
 from accountant_server.outer.grouping import own_parts
 from accountant_server.outer.messages import Reply
 from accountant_server.outer.survey import Block, Survey
-from accountant_server.outer.workers import Workers
+from accountant_server.outer.workers import Session
 from accountant_server.sql.aggregation import MAX_GROUPS
 from accountant_server.sql.parsing import shown, spelling, unsupported
 from accountant_server.sql.selects import MAX_OUTPUTS
@@ -36,7 +36,7 @@ def shows_rows(survey: Survey, query: exp.Expr) -> InvalidRequest:
     if block.parent and not any(_holds(source.part, select) for source in block.parent.sources):
         return InvalidRequest(
             f"The subquery {shown(select)} would let one individual's rows decide what the answer"
-            " shows. Aggregate in it, as in SELECT x FROM … GROUP BY x HAVING COUNT(*) > 50, or"
+            " shows. Aggregate in it or make it SELECT DISTINCT, or"
             " join the private table in FROM. Nothing was charged."
         )
     rows = next(source for source in block.sources if source.relation.content == "rows")
@@ -102,8 +102,9 @@ def correlated_release(block: Block) -> InvalidRequest:
     )
 
 
-def stopped(reply: Reply, query: exp.Expr, workers: Workers) -> InvalidRequest:
+def stopped(reply: Reply, query: exp.Expr, session: Session) -> InvalidRequest:
     """For an outer query that DuckDB would not run, or that passed a limit."""
+    workers = session.workers
     simplify = "Filter or aggregate before joining, and join on an equality."
     match reply.problem:
         case "forbidden":
@@ -111,7 +112,7 @@ def stopped(reply: Reply, query: exp.Expr, workers: Workers) -> InvalidRequest:
         case "type":
             text = f"The column {reply.detail}, which an answer cannot hold. CAST it to TEXT."
         case "time":
-            text = f"The query took too long; the limit is {workers.seconds:g} s. {simplify}"
+            text = f"The query took too long; the limit is {session.seconds:g} s. {simplify}"
         case "memory":
             text = f"The query needs more than {workers.memory_bytes // 10**6:,} MB. {simplify}"
         case "size":

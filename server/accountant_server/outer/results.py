@@ -1,8 +1,9 @@
 """Noisy results as tables for an outer query, and that query's columns as results."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,17 +11,13 @@ import pyarrow.compute as pc
 from sqlglot import exp
 
 from accountant_server.answers.result import ResultColumn
-from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.noise.sampler import Floats
 from accountant_server.kernel.schema import ColumnType
 from accountant_server.outer.intervals import Table
-from accountant_server.outer.parts import Constant, Values
 from accountant_server.outer.traces import CELLS_PER_COLUMN, EXACT, UNKNOWN, Kind, Trace
 from accountant_server.sql.aggregation import OutputColumn
-from accountant_server.sql.parsing import shown
 from accountant_server.sql.selects import MAX_OUTPUTS
 
-MAX_LISTED = 1000  # values of a constant that is a list
 ARROW_TYPES: dict[ColumnType, pa.DataType] = {
     "bool": pa.bool_(),
     "int": pa.int64(),
@@ -29,18 +26,27 @@ ARROW_TYPES: dict[ColumnType, pa.DataType] = {
     "date": pa.date32(),
     "timestamp": pa.timestamp("us"),
 }
-_HIDDEN: dict[str, ColumnType] = {"low": "float", "high": "float", "spread": "float", "cell": "int"}
+_AS_NUMBERS = {"date": pa.int32(), "timestamp": pa.int64()}
+_DAYS = range(-719_162, 2_932_897)  # since 1970, of the years 1 to 9999
+_HIDDEN: dict[str, ColumnType] = {  # as in a `Trace`
+    "low": "float",
+    "high": "float",
+    "spread": "float",
+    "cell": "int",
+    "running": "float",
+}
 
 
 @dataclass(frozen=True)
 class NoisyResult:
     columns: Sequence[ResultColumn]
-    # By place, the 95% half-width of a linear column's noise, if no two of its rows share any.
-    spreads: Mapping[int, float] = field(default_factory=dict)
+    # For each column, the 95% half-width of its noise, where no two of its rows share any.
+    spreads: Sequence[float | None]
+    running: Mapping[int, Floats]  # by place, that of each running total, where it is known
 
 
 @dataclass(frozen=True)
-class Heading:
+class Shape:
     """What a release's plan tells of its result, before any row is read."""
 
     columns: Sequence[OutputColumn]
@@ -58,7 +64,7 @@ class Heading:
         return list(names.values())
 
     def _hidden(self, place: int) -> dict[str, ColumnType]:
-        count = 4 if place in self.linear else 2 * self.columns[place].has_interval
+        count = len(_HIDDEN) if place in self.linear else 2 * self.columns[place].has_interval
         return {f"__{part}_{place}": type for part, type in list(_HIDDEN.items())[:count]}
 
     def traced(self) -> Table:
@@ -77,26 +83,37 @@ class Heading:
 
     def table(self, result: NoisyResult, number: int, hidden: bool) -> pa.Table:
         """`number` tells this release's draws from those of the query's others."""
-        arrays = dict(zip(self._names, map(array_of, result.columns), strict=True))
-        for place, column in enumerate(result.columns if hidden else ()):
-            rows, spread = len(column.values), result.spreads.get(place)
+        arrays = {}
+        for name, planned, column in zip(self._names, self.columns, result.columns, strict=False):
+            arrays[name] = arrow_of(column).cast(ARROW_TYPES[planned.type])
+        for place, column in enumerate(result.columns[: len(self.columns) * hidden]):
+            rows, spread, values = len(column.values), result.spreads[place], column.values
+            low, high = (values if end is None else end for end in (column.low, column.high))
             cells = np.arange(rows) + (number * MAX_OUTPUTS + place) * CELLS_PER_COLUMN
-            unknown = column.nulls | (spread is None)
-            parts = [(column.low, column.nulls), (column.high, column.nulls)]
-            parts += [(np.full(rows, spread or 0.0), unknown), (cells, unknown)]
-            for name, (values, nulls) in zip(self._hidden(place), parts, strict=False):
-                arrays[name] = pa.array(values, mask=nulls)
+            running = result.running.get(place)
+            parts = [low, high, None, None, running]
+            if running is not None:
+                parts[2] = np.minimum(values - low, high - values)
+            elif spread is not None:
+                parts[2:4] = np.full(rows, spread), cells
+            for (name, type), part in zip(self._hidden(place).items(), parts, strict=False):
+                known = pa.nulls(rows) if part is None else pa.array(part, mask=column.nulls)
+                arrays[name] = known.cast(ARROW_TYPES[type])
         return pa.table(arrays)
 
 
-def blank(types: Mapping[str, ColumnType]) -> pa.Table:
+def blank(types: dict[str, ColumnType]) -> pa.Table:
     return pa.table({name: pa.nulls(1, ARROW_TYPES[type]) for name, type in types.items()})
 
 
-def array_of(column: ResultColumn) -> pa.Array:
-    stored = {"text": pa.string(), "float": pa.float64(), "date": pa.int32()}
-    values = pa.array(column.values, stored.get(column.type, pa.int64()), mask=column.nulls)
-    return values.cast(ARROW_TYPES[column.type])
+def array_of(values: Any, type: ColumnType, nulls: Any = None) -> pa.Array:
+    """From values as engines and results hold them, where a date or a timestamp is a number."""
+    array = pa.array(values, mask=nulls)
+    return array.cast(_AS_NUMBERS.get(type, ARROW_TYPES[type])).cast(ARROW_TYPES[type])
+
+
+def arrow_of(column: ResultColumn) -> pa.Array:
+    return array_of(column.values, column.type, column.nulls)
 
 
 def column_of(
@@ -105,34 +122,17 @@ def column_of(
     """A number that is not finite is NULL, and so is a moment outside the years 1 to 9999."""
     if column.type == "float":
         array = pc.if_else(pc.is_finite(array), array, None)
-    elif column.type in ("date", "timestamp"):
+    elif column.type in _AS_NUMBERS:
         day = 1 if column.type == "date" else 86_400_000_000
-        array = array.cast(pa.int32() if column.type == "date" else pa.int64()).cast(pa.int64())
-        known = pc.and_(pc.greater_equal(array, -719_162 * day), pc.less(array, 2_932_897 * day))
-        array = pc.if_else(known, array, None)
+        array = array.cast(_AS_NUMBERS[column.type]).cast(pa.int64())
+        after, before = pc.greater_equal(array, _DAYS.start * day), pc.less(array, _DAYS.stop * day)
+        array = pc.if_else(pc.and_(after, before), array, None)
     elif column.type == "bool":
         array = array.cast(pa.int64())
     nulls = array.is_null().to_numpy(zero_copy_only=False)
     values = array.fill_null("" if column.type == "text" else 0).to_numpy(zero_copy_only=False)
-    if not column.has_interval or low is None or high is None:
+    if low is None or high is None:
         return ResultColumn(column.name, column.type, column.is_key, values, nulls)
     low = np.where(nulls | np.isnan(low), -np.inf, np.minimum(low, values))
     high = np.where(nulls | np.isnan(high), np.inf, np.maximum(high, values))
     return ResultColumn(column.name, column.type, column.is_key, values, nulls, low, high)
-
-
-def constant_type(constant: Constant, columns: Sequence[OutputColumn]) -> ColumnType:
-    if len(columns) != 1:
-        raise InvalidRequest(f"The subquery {shown(constant.query.tree)} must have one column.")
-    return columns[0].type
-
-
-def values_of(constant: Constant, column: ResultColumn) -> Values:
-    array = array_of(column).unique() if constant.is_list else array_of(column)
-    most = MAX_LISTED if constant.is_list else 1
-    if len(array) > most:
-        raise InvalidRequest(
-            f"The subquery {shown(constant.query.tree)} gave {len(array):,} values, where it may"
-            f" give {most:,}. Aggregate them, or add ORDER BY and LIMIT {most}."
-        )
-    return Values(column.type, array.to_pylist())

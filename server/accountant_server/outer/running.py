@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from sqlglot import exp
@@ -16,9 +15,9 @@ from accountant_server.outer.intervals import Table, with_intervals
 from accountant_server.outer.messages import Reply
 from accountant_server.outer.parts import OuterQuery, Release
 from accountant_server.outer.restating import duckdb_sql, with_parameters
-from accountant_server.outer.results import ARROW_TYPES, Heading, NoisyResult
+from accountant_server.outer.results import ARROW_TYPES, NoisyResult, Shape
 from accountant_server.outer.traces import EXACT, Kind
-from accountant_server.outer.workers import Workers
+from accountant_server.outer.workers import Session
 from accountant_server.sql.aggregation import OutputColumn
 from accountant_server.sql.selects import MAX_OUTPUTS
 
@@ -28,31 +27,28 @@ class BoundQuery:
     query: OuterQuery
     columns: tuple[OutputColumn, ...]
     tables: Mapping[str, Sequence[str]]  # the public tables that it needs, with their columns
-    headings: Mapping[Release, Heading]
+    shapes: Mapping[Release, Shape]
     sql: str
     ends: Mapping[int, tuple[str, str]] | None  # by column; None where no interval is followed
 
     def run(
         self,
-        workers: Workers,
+        session: Session,
         noisy: Mapping[Release, NoisyResult],
         public: Mapping[str, pa.Table],
     ) -> list[ResultColumn]:
         """Whether it fails follows from noisy and public values, so the caller may be told why."""
-        inputs = {name: public[name].select(columns) for name, columns in self.tables.items()}
-        for number, (release, heading) in enumerate(self.headings.items()):
+        inputs = dict(public)
+        for number, (release, shape) in enumerate(self.shapes.items()):
             hidden = self.ends is not None
-            inputs[release.name] = heading.table(noisy[release], number, hidden)
-        answer = workers.ask(self.sql, inputs, runs=True)
+            inputs[release.name] = shape.table(noisy[release], number, hidden)
+        answer = session.ask(self.sql, inputs, runs=True)
         if isinstance(answer, Reply):
-            raise refusals.stopped(answer, self.query.tree, workers)
+            raise refusals.stopped(answer, self.query.tree, session)
         return list(self._columns(answer))
 
     def no_rows(self) -> list[ResultColumn]:
-        return [
-            results.column_of(column, pa.array([], ARROW_TYPES[column.type]), *[np.empty(0)] * 2)
-            for column in self.columns
-        ]
+        return [results.column_of(c, pa.array([], ARROW_TYPES[c.type])) for c in self.columns]
 
     def _columns(self, answer: pa.Table) -> Iterator[ResultColumn]:
         for place, column in enumerate(self.columns):
@@ -62,15 +58,15 @@ class BoundQuery:
 
 
 def bind(
-    workers: Workers,
+    session: Session,
     schema: Schema,
     query: OuterQuery,
-    headings: Mapping[Release, Heading],
+    shapes: Mapping[Release, Shape],
     parameters: Mapping[str, Value | None],
 ) -> BoundQuery:
     """It reads no row, not even a public one."""
     tree = with_parameters(query.tree, parameters)
-    headings = {release: headings[release] for release in query.releases}
+    shapes = {release: shapes[release] for release in query.releases}
     tables = _columns_read(schema, query)
     blank = {
         name: results.blank({c: schema.tables[name].columns[c].type for c in columns})
@@ -79,21 +75,21 @@ def bind(
 
     def ask(sql: str, hidden: bool) -> pa.Table | Reply:
         """A row of NULLs brings out a constant that is wrong, such as 'x' for a number."""
-        noisy = {release.name: heading.blank(hidden) for release, heading in headings.items()}
-        return workers.ask(sql, blank | noisy, runs=bool(headings), is_trial=True)
+        noisy = {release.name: shape.blank(hidden) for release, shape in shapes.items()}
+        return session.ask(sql, blank | noisy, runs=bool(shapes))
 
     sql = duckdb_sql(tree)
     plain = ask(sql, hidden=False)
     if isinstance(plain, Reply):
-        raise refusals.stopped(plain, tree, workers)
+        raise refusals.stopped(plain, tree, session)
     if plain.num_columns > MAX_OUTPUTS:
         raise InvalidRequest(f"SELECT is past the limit of {MAX_OUTPUTS:,} columns.")
     types = [_TYPES[field.type] for field in plain.schema]
-    kinds, ends = [Kind.UNKNOWN if headings else Kind.EXACT] * len(types), None
+    kinds, ends = [Kind.UNKNOWN if shapes else Kind.EXACT] * len(types), None
 
     sources = {name: Table([(c, EXACT) for c in columns]) for name, columns in tables.items()}
-    sources |= {release.name: heading.traced() for release, heading in headings.items()}
-    if headings and (traced := with_intervals(tree, sources)):
+    sources |= {release.name: shape.traced() for release, shape in shapes.items()}
+    if shapes and (traced := with_intervals(tree, sources)):
         traced_sql, traces = duckdb_sql(traced[0]), [trace for _, trace in traced[1].columns]
         found = ask(traced_sql, hidden=True)
         hidden = sum(part is not None for trace in traces for part in trace.parts)
@@ -108,7 +104,7 @@ def bind(
         OutputColumn(name, types[place], kinds[place] == Kind.EXACT, place in (ends or ()))
         for place, name in enumerate(plain.column_names)
     )
-    return BoundQuery(query, columns, tables, headings, sql, ends)
+    return BoundQuery(query, columns, tables, shapes, sql, ends)
 
 
 _TYPES: dict[pa.DataType, ColumnType] = {arrow: name for name, arrow in ARROW_TYPES.items()}

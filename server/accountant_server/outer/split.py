@@ -1,5 +1,6 @@
 """Splits a statement into releases, the constants that they wait for, and an outer query."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from functools import partial
 
@@ -10,7 +11,14 @@ from accountant_server.kernel.schema import Schema, Value
 from accountant_server.outer import refusals
 from accountant_server.outer.grouping import aggregates_in, own_parts
 from accountant_server.outer.lifting import lift
-from accountant_server.outer.parts import Constant, OuterQuery, Release, RunningTotal, Split
+from accountant_server.outer.parts import (
+    RUNNING,
+    Constant,
+    OuterQuery,
+    Release,
+    RunningTotal,
+    Split,
+)
 from accountant_server.outer.rewrites import group_by_correlation, read_single_rows
 from accountant_server.outer.survey import Block, Survey
 from accountant_server.outer.trees import become, conjuncts, named
@@ -19,9 +27,10 @@ from accountant_server.sql.parsing import parse, shown, spelling, typed_as
 from accountant_server.sql.prefixes import remove_prefixes
 from accountant_server.sql.selects import MAX_OUTPUTS
 
-MAX_SELECTS = 100
+MAX_SELECTS = 64
 MAX_RELEASES = 32
 MAX_CONSTANTS = 16
+_GROWTH = 2  # of the number of SELECTs, as they are restated
 _MOST_LEVELS = 2500  # of the tree, in which a + b + c has two
 _TOO_DEEP = "The query is nested too deeply. Simplify it."
 _RELEASE_NAMES = [f"__release_{number}" for number in range(MAX_RELEASES)]
@@ -45,11 +54,11 @@ def split(
         raise InvalidRequest(_TOO_DEEP) from None
 
 
-def _check_size(statement: exp.Expr) -> None:
+def _check_size(statement: exp.Expr, most_selects: int = MAX_SELECTS) -> None:
     level, selects = [statement], 0
     for _ in range(_MOST_LEVELS):
         for select in (part for part in level if isinstance(part, exp.Select)):
-            if (selects := selects + 1) > MAX_SELECTS:
+            if (selects := selects + 1) > most_selects:
                 raise InvalidRequest(f"The query is past the limit of {MAX_SELECTS} SELECTs.")
             if len(select.expressions) > MAX_OUTPUTS:
                 raise InvalidRequest(f"SELECT is past the limit of {MAX_OUTPUTS:,} columns.")
@@ -86,12 +95,16 @@ def _rewritten(schema: Schema, statement: exp.Expr) -> Survey:
     changes = [read_single_rows(survey, b, f"__row_{n}") for n, b in enumerate(survey.blocks)]
     if any(changes):
         survey = Survey(schema, statement)
-    for rewrite, prefix in (lift, "__groups"), (group_by_correlation, "__keyed"):
-        blocks = [block for block in survey.blocks if block.is_release]
-        # Outer blocks go first, since they move the references of inner ones.
-        changes = [rewrite(block, f"{prefix}_{n}") for n, block in enumerate(reversed(blocks))]
-        if any(changes):
-            survey = Survey(schema, statement)
+    for number in itertools.count():
+        # Outer blocks go first, since they move and copy inner ones.
+        blocks = [block for block in reversed(survey.blocks) if block.is_release]
+        alias = f"__groups_{number}"
+        if not any(lift(b, alias) for b in blocks) and not any(
+            group_by_correlation(block, alias) for block in blocks
+        ):
+            break
+        _check_size(statement, _GROWTH * MAX_SELECTS)
+        survey = Survey(schema, statement)
     return survey
 
 
@@ -164,11 +177,15 @@ class _Splitter:
                 )
             tree = block.select.copy() if alone else self._with_ctes(block.select)
             names = {part.name for part in tree.find_all(exp.Placeholder)}
+            totals = [(window, total) for of, window, total in self._running_totals if of is block]
+            for window, _ in totals:
+                window.meta[RUNNING] = True
             self._releases[key] = Release(
                 _RELEASE_NAMES[len(self._releases)],
                 tree,
                 tuple(each for each in self._constants.values() if each.name in names),
-                tuple(dict.fromkeys(total for of, total in self._running_totals if of is block)),
+                tuple(dict.fromkeys(total for _, total in totals)),
+                lists_values=not any(aggregates_in(tree)),
             )
         return self._releases[key]
 
@@ -227,21 +244,27 @@ def _is_false(test: exp.Expr) -> bool:
     return test == exp.false()
 
 
-def _running_totals(survey: Survey) -> Iterator[tuple[Block, RunningTotal]]:
+def _running_totals(survey: Survey) -> Iterator[tuple[Block, exp.Window, RunningTotal]]:
     """Each SUM(x) OVER (PARTITION BY p ORDER BY k), where all three come from one release."""
     for block in survey.blocks:
-        for window in own_parts(block.select):
+        for window in own_parts(block.select) if block.keeps_rows else ():
             if not (isinstance(window, exp.Window) and isinstance(window.this, exp.Sum)):
                 continue
             order, frame = window.args.get("order"), window.args.get("spec")
             ends = (frame.text("start"), frame.text("end")) if frame else ("UNBOUNDED", "")
             is_prefix = ends[0].upper() == "UNBOUNDED" and ends[1].upper() in ("", "CURRENT ROW")
+            is_prefix &= not (window.alias or (frame and frame.args.get("exclude")))
             if not order or len(order.expressions) != 1 or not is_prefix:
                 continue
             [by] = order.expressions
             parts = [window.this.this, by.this, *(window.args.get("partition_by") or ())]
             outputs = [c.release for c in map(block.column_of, parts) if c and c.release]
-            if len(outputs) == len(parts) and len({of for of, _ in outputs}) == 1:
+            is_whole = len(outputs) == len(parts) and len({of for of, _ in outputs}) == 1
+            if is_whole and not by.args.get("nulls_first"):
                 aggregate, key, *partition = (place for _, place in outputs)
                 descending = bool(by.args.get("desc"))
-                yield outputs[0][0], RunningTotal(aggregate, key, descending, tuple(partition))
+                yield (
+                    outputs[0][0],
+                    window,
+                    RunningTotal(aggregate, key, descending, tuple(partition)),
+                )

@@ -15,6 +15,7 @@ MAX_COLUMNS = 20_000  # in one FROM, or in one SELECT with its stars written out
 
 Content = Literal["public", "noisy", "rows"]
 _BY_CARE: tuple[Content, ...] = ("public", "noisy", "rows")
+_AFTER_WINDOWS = ("qualify", "distinct", "limit", "offset")
 KeyPart = tuple[str, str]  # a table, or "" for the unit, and one column of its key
 
 
@@ -22,7 +23,7 @@ KeyPart = tuple[str, str]  # a table, or "" for the unit, and one column of its 
 class Column:
     name: str
     key_parts: frozenset[KeyPart] = frozenset()
-    release: "tuple[Block, int] | None" = None  # the output of a release that it is, unchanged
+    release: "tuple[Block, int] | None" = None  # the output of a release that it is, with every row
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,11 @@ class Block:
     @property
     def reads_rows(self) -> bool:
         return any(source.relation.content == "rows" for source in self.sources)
+
+    @property
+    def keeps_rows(self) -> bool:
+        """Its windows see just the rows of its one source."""
+        return len(self.sources) == 1 and not any(map(self.select.args.get, ("where", "group")))
 
     def find(self, part: exp.Column) -> Reference | None:
         for source, column in self.by_name.get(part.name.casefold(), ()):
@@ -176,6 +182,8 @@ class Survey:
         if block.is_release:
             content = "noisy"
             columns = [Column(c.name, release=(block, at)) for at, c in enumerate(columns)]
+        elif not block.keeps_rows or any(map(select.args.get, _AFTER_WINDOWS)):
+            columns = [replace(column, release=None) for column in columns]
         self.blocks.append(block)
         cutting = ("group", "having", "qualify", "limit", "offset", *["where"] * (not aggregates))
         uncut = not any(select.args.get(name) for name in cutting)

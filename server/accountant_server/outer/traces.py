@@ -2,9 +2,9 @@
 
 Adding up the ends of 95% intervals of counts and sums gives at least a 95% interval, however their
 noises are related, as the deviation of a sum is at most the sum of the deviations (Minkowski). So
-does dividing them: θ is in the quotient of two intervals just where |X − θY| ≤ hx + |θ|·hy, and that
-bounds the half-width of X − θY. A monotone function of one interval keeps its coverage. Whatever
-else is done to noisy numbers gets no interval.
+does dividing them: θ is in the quotient of two intervals just where |X − θY| ≤ hx + |θ|·hy, and
+that bounds the half-width of X − θY. A monotone function of one interval keeps its coverage.
+Whatever else is done to noisy numbers gets no interval.
 """
 
 from collections.abc import Callable, Sequence
@@ -40,6 +40,7 @@ class Trace:
     high: exp.Expr | None = None
     spread: exp.Expr | None = None  # a half-width
     cell: exp.Expr | None = None
+    running: exp.Expr | None = None  # the half-width of a running total that was measured as such
 
     @property
     def has_interval(self) -> bool:
@@ -47,7 +48,7 @@ class Trace:
 
     @property
     def parts(self) -> tuple[exp.Expr | None, ...]:
-        return self.low, self.high, self.spread, self.cell
+        return self.low, self.high, self.spread, self.cell, self.running
 
     def through(self, write: Write) -> "Trace":
         return Trace(self.kind, *(part and write(part) for part in self.parts))
@@ -134,7 +135,7 @@ def chosen(tests: Sequence[exp.Expr], branches: Sequence[Trace]) -> Trace:
     return Trace(max(branch.kind for branch in branches), *map(case, parts))
 
 
-def summed(value: exp.Expr, trace: Trace, over: Write) -> Trace:
+def summed(value: exp.Expr, trace: Trace, over: Write, is_running: bool) -> Trace:
     """`over` gives a call the FILTER and the window of the query's own SUM.
 
     Where no draw is met twice, the draws are independent, and their half-widths add as squares.
@@ -146,6 +147,7 @@ def summed(value: exp.Expr, trace: Trace, over: Write) -> Trace:
 
     low, high = total("SUM($x)", trace.low), total("SUM($x)", trace.high)
     if trace.spread and trace.cell:
+        own = sql("CASE WHEN $cell IS NOT NULL THEN $h END", cell=trace.cell, h=trace.spread)
         saved = sql(
             f"CASE WHEN $different = $all AND $first // {CELLS_PER_COLUMN} = $last //"
             f" {CELLS_PER_COLUMN} THEN COALESCE($spread - SQRT($squares), 0) ELSE 0 END",
@@ -153,8 +155,11 @@ def summed(value: exp.Expr, trace: Trace, over: Write) -> Trace:
             all=total("COUNT($x)", trace.cell),
             first=total("MIN($x)", trace.cell),
             last=total("MAX($x)", trace.cell),
-            spread=total("SUM($x)", trace.spread),
-            squares=total("SUM(POWER($x, 2))", trace.spread),
+            spread=total("SUM($x)", own),
+            squares=total("SUM(POWER($x, 2))", own),
         )
+        if is_running and trace.running:
+            spread = total("SUM($x)", trace.spread)
+            saved = sql("COALESCE($h - $exact, $x)", h=spread, exact=trace.running, x=saved)
         low, high = sql("$x + $saved", x=low, saved=saved), sql("$x - $saved", x=high, saved=saved)
     return Trace(Kind.LINEAR, low, high)

@@ -43,12 +43,12 @@ def column(alias: str, place: int) -> exp.Column:
     return exp.column(f"__column_{place}", alias)
 
 
-def conjuncts(clause: exp.Expr | None) -> Iterator[exp.Expr]:
-    """The conditions that a WHERE joins by AND."""
-    pending = [clause.this] if clause else []
+def conjuncts(condition: exp.Expr | None) -> Iterator[exp.Expr]:
+    """The conditions that a WHERE or an ON joins by AND."""
+    pending = [condition] if condition else []
     while pending:
         part = pending.pop()
-        if isinstance(part, exp.And | exp.Paren):
+        if isinstance(part, exp.And | exp.Paren | exp.Where):
             pending += part.iter_expressions(reverse=True)
         else:
             yield part

@@ -3,8 +3,12 @@
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 from threading import BoundedSemaphore, Lock
 
 import pyarrow as pa
@@ -15,8 +19,6 @@ from accountant_server.sql.aggregation import MAX_GROUPS
 
 _MOST_IDLE = 2
 _SECONDS_TO_START = 30
-_CANNOT_START = "The server cannot start a process for this query just now."
-_SECONDS_TO_BIND = 10
 
 
 class _Worker:
@@ -28,7 +30,7 @@ class _Worker:
         environment |= {k: v for k, v in os.environ.items() if k == "LD_LIBRARY_PATH"}
         program = [sys.executable, "-P", "-m", "accountant_server.outer.worker"]
         with theirs:
-            self.process = subprocess.Popen(
+            self._process = subprocess.Popen(
                 [*program, str(theirs.fileno()), str(memory_bytes)],
                 env=environment,
                 stdin=subprocess.DEVNULL,
@@ -38,9 +40,19 @@ class _Worker:
                 start_new_session=True,  # Ctrl-C is for the server, which finishes its requests
             )
 
+    def is_ready(self) -> bool:
+        """It says so before each job. One that does not is ended."""
+        is_alive = False
+        with suppress(EOFError, OSError):
+            if self.connection.poll(_SECONDS_TO_START) and self.connection.recv_bytes():
+                is_alive = self._process.poll() is None
+        if not is_alive:
+            self.end()
+        return is_alive
+
     def end(self) -> None:
-        self.process.kill()
-        self.process.wait()
+        self._process.kill()
+        self._process.wait()
         self.connection.close()
 
 
@@ -48,63 +60,65 @@ class Workers:
     """One for a server; thread-safe. No process starts until a query needs one."""
 
     def __init__(self, seconds: float, memory_bytes: int, answer_bytes: int, most: int) -> None:
-        self._places = BoundedSemaphore(most)
         self.seconds, self.memory_bytes, self.answer_bytes = seconds, memory_bytes, answer_bytes
+        self._places, self._lock = BoundedSemaphore(most), Lock()
         self._idle: list[_Worker] = []
-        self._lock = Lock()
-        self._closed = False
+        self._most_idle = _MOST_IDLE
 
-    def ask(
-        self, sql: str, tables: Mapping[str, pa.Table], *, runs: bool, is_trial: bool = False
-    ) -> pa.Table | Reply:
-        """The answer, or what stopped it."""
-        seconds = self.seconds if runs and not is_trial else min(self.seconds, _SECONDS_TO_BIND)
-        job = Job(sql, runs, seconds, self.memory_bytes, MAX_GROUPS, self.answer_bytes)
+    @contextmanager
+    def lend(self) -> Iterator[Connection]:
+        """A worker is ended if the block raises."""
         with self._places:
-            return self._ask(job, tables)
+            worker, is_kept = self._ready(), False
+            try:
+                yield worker.connection
+                with self._lock:
+                    if is_kept := len(self._idle) < self._most_idle:
+                        self._idle.append(worker)
+            finally:
+                if not is_kept:
+                    worker.end()
 
-    def _ask(self, job: Job, tables: Mapping[str, pa.Table]) -> pa.Table | Reply:
-        worker, reply = self._take(), Reply("time")
-        try:
-            if not worker.connection.poll(_SECONDS_TO_START):
-                raise TimeoutError
-            worker.connection.recv_bytes()
-        except (EOFError, OSError) as error:
-            worker.end()
-            raise Unavailable(_CANNOT_START) from error
-        try:
-            send(worker.connection, job, tables)
-            if worker.connection.poll(job.seconds):
-                header, answer = receive(worker.connection)
-                reply = Reply(**header)
-                if not reply.problem:
-                    return answer["answer"]
-        except (EOFError, OSError):  # it died, as it does where an allocation fails
-            reply = Reply("memory")
-        finally:
-            self._give_back(worker, is_sound=reply.problem not in ("time", "memory"))
-        return reply
-
-    def _take(self) -> _Worker:
+    def _ready(self) -> _Worker:
         with self._lock:
-            while self._idle:
-                if (worker := self._idle.pop()).process.poll() is None:
-                    return worker
-                worker.end()
-        try:
-            return _Worker(self.memory_bytes)
-        except OSError as error:
-            raise Unavailable(_CANNOT_START) from error
-
-    def _give_back(self, worker: _Worker, is_sound: bool) -> None:
-        with self._lock:
-            if is_sound and not self._closed and len(self._idle) < _MOST_IDLE:
-                self._idle.append(worker)
-                return
-        worker.end()
+            worker = self._idle.pop() if self._idle else None
+        with suppress(OSError):
+            if (worker and worker.is_ready()) or (worker := _Worker(self.memory_bytes)).is_ready():
+                return worker
+        raise Unavailable("The server cannot start a process for this query just now.")
 
     def close(self) -> None:
         with self._lock:
-            idle, self._idle, self._closed = self._idle, [], True
+            idle, self._idle, self._most_idle = self._idle, [], 0
         for worker in idle:
             worker.end()
+
+
+@dataclass
+class Session:
+    """The jobs of one statement, which share one limit on time."""
+
+    workers: Workers
+    seconds: float
+    _used: float = 0.0
+
+    def ask(self, sql: str, tables: Mapping[str, pa.Table], *, runs: bool) -> pa.Table | Reply:
+        """The answer, or what stopped it."""
+        workers, left = self.workers, max(self.seconds - self._used, 0)
+        job = Job(sql, runs, left, workers.memory_bytes, MAX_GROUPS, workers.answer_bytes)
+        try:
+            with workers.lend() as connection:
+                started = time.monotonic()
+                send(connection, job, tables)
+                if not connection.poll(left):
+                    raise TimeoutError
+                header, answer = receive(connection)
+                self._used += time.monotonic() - started
+                if (reply := Reply(**header)).problem == "memory":
+                    raise MemoryError
+        except TimeoutError:
+            self._used = self.seconds
+            return Reply("time")
+        except (MemoryError, EOFError, OSError):  # it dies where some allocations fail
+            return Reply("memory")
+        return reply if reply.problem else answer["answer"]

@@ -12,6 +12,7 @@ from accountant_server.ledger.marks import HighWaterMarks
 from accountant_server.ledger.migrate import migrate
 from accountant_server.ledger.transaction import Ledger
 from accountant_server.locations import admin_token_path
+from accountant_server.outer.workers import Workers
 from accountant_server.service.audit import Audit
 from accountant_server.service.catalog import CatalogCache
 from accountant_server.service.datasets import Datasets
@@ -48,13 +49,17 @@ class Service:
         self.committer = Committer(self.ledger, settings.answer_size)
         self.refusals = RefusalLog(self.ledger)
         self.sources = Sources(home, seconds, settings.query_memory, settings.shares.spill_bytes)
+        memory, places = settings.shares.query_bytes, settings.query_workers
+        self.workers = Workers(seconds, memory, self.answer_bytes, places)
         self.pricer = Pricer()
         self.tokens = Tokens(self.ledger, self.catalog, admin_token_path(home))
         self.datasets = Datasets(self.ledger, self.catalog, self.sources)
         self.audit = Audit(self.ledger, self.catalog, self.refusals, self.pricer, self.datasets)
 
         shared = SharedStages(self.ledger, keys, self.committer, self.refusals)
-        tools = QueryTools(self.sources, sampler, settings.reuse_size, self.answer_bytes)
+        tools = QueryTools(
+            self.sources, sampler, settings.reuse_size, self.answer_bytes, self.workers
+        )
         # An attempt may take the time limit, and be held for as long again.
         locks = NamedLocks(home / "attempts", patience=2 * seconds + 10)
         self.path = RequestPath(
@@ -68,6 +73,7 @@ class Service:
     def close(self) -> None:
         self.refusals.flush()
         self.pricer.close()
+        self.workers.close()
         self.sources.close()
         self.ledger.database.close()
 

@@ -1,27 +1,37 @@
 """Query: SQL from a caller who is not trusted, measured on the dataset's own rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from threading import Lock
 from typing import NamedTuple
 
+import pyarrow as pa
 from cachetools import LRUCache, cached
 
+from accountant_server.engines.public_rows import read_public
+from accountant_server.kernel.accounting.amounts import FREE
 from accountant_server.kernel.accounting.mechanisms import NoiseKind
-from accountant_server.kernel.accounting.pricing import Ask
+from accountant_server.kernel.accounting.pricing import Ask, Quote
 from accountant_server.kernel.schema import Schema, Value
 from accountant_server.ledger.callers import Caller
+from accountant_server.outer.inquiry import SplitQuery
+from accountant_server.outer.parts import Release
+from accountant_server.outer.planning import SplitPlan
+from accountant_server.outer.split import split
 from accountant_server.service.dataset import Dataset
 from accountant_server.service.paying import Purchase
 from accountant_server.service.questions import QueryTools
-from accountant_server.service.sources import source_of
+from accountant_server.service.sources import sandbox_of, source_of
 from accountant_server.service.text import abridged
-from accountant_server.sql.aggregation import MAX_GROUPS
+from accountant_server.sql.aggregation import MAX_GROUPS, Aggregation
 from accountant_server.sql.bounds import plan_bounds
 from accountant_server.sql.planner import QueryOptions, plan_query
 from accountant_server.strategies.choice import OneQuery
-from accountant_server.strategies.proposal import Inquiry
+from accountant_server.strategies.proposal import Inquiry, Offer
 
 _MAX_SUMMARY = 8000
+_COPIES = 4  # of a public table, on its way into an outer query
 
 
 class Bounds(NamedTuple):
@@ -58,21 +68,46 @@ class Query:
 
     def plan(self, dataset: Dataset, caller: Caller, tools: QueryTools) -> Purchase:
         kind = self.statement.noise or dataset.budget.default_noise
-        _, inquiry, summary, _ = _prepare(dataset.schema, self.statement._replace(noise=kind))
+        inquiry, summary = prepare(dataset, self.statement, tools, self.sandbox)
         share, error = self.share, self.max_error
         if self.epsilon is None and share is None and error is None:
             share, error = caller.default_share, caller.default_max_error
-        multiplier = None if error is None else inquiry.multiplier_for_error(error)
+        is_free = isinstance(inquiry, SplitQuery) and inquiry.is_free
+        multiplier = None if error is None or is_free else inquiry.multiplier_for_error(error)
         ask = Ask(epsilon=self.epsilon, delta=self.delta, share=share, multiplier=multiplier)
         is_trusted = caller.role != "analyst"
-        return Purchase(
+        return (ForFree if is_free else Purchase)(
             inquiry, summary, dataset, tools, kind, ask, is_trusted, self.fresh, self.sandbox
         )
 
 
+class ForFree(Purchase):
+    """It reads no private row, so its caller need not name a cost. It is offered nothing."""
+
+    def _offer(self) -> tuple[Quote, Offer]:
+        return Quote(FREE, None), Offer(self.kind, Fraction(0), 0.0)
+
+
+def prepare(
+    dataset: Dataset, statement: Statement, tools: QueryTools, sandbox: bool
+) -> tuple[Inquiry, str]:
+    """The inquiry, and its summary for the journal. A plain aggregate query gives a `OneQuery`."""
+    statement = statement._replace(noise=statement.noise or dataset.budget.default_noise)
+    _, plan, summary, _ = _prepare(dataset.schema, statement, tools)
+    if isinstance(plan, Aggregation):
+        return OneQuery(plan), summary
+
+    def public(table: str, columns: Sequence[str]) -> pa.Table:
+        engine = sandbox_of(dataset) if sandbox else tools.sources.engine(dataset, [table])
+        with engine.open() as reader:
+            return read_public(reader, table, columns, tools.workers.memory_bytes // _COPIES)
+
+    return SplitQuery(plan, tools.workers, public), summary
+
+
 class _Prepared(NamedTuple):
     schema: Schema  # kept, so that its id is not given to another
-    inquiry: Inquiry
+    plan: Aggregation | SplitPlan
     summary: str
     groups: int
 
@@ -80,10 +115,11 @@ class _Prepared(NamedTuple):
 # A plan holds its keys, so there is room for one of the largest or for 250 small ones.
 @cached(
     LRUCache(MAX_GROUPS, lambda prepared: max(prepared.groups, 4000)),
-    key=lambda schema, statement: (id(schema), repr(statement)),  # since 1 == 1.0 == True
+    # By its repr, since 1 == 1.0 == True.
+    key=lambda schema, statement, tools: (id(schema), repr(statement), tools.answer_bytes),
     lock=Lock(),
 )
-def _prepare(schema: Schema, statement: Statement) -> _Prepared:
+def _prepare(schema: Schema, statement: Statement, tools: QueryTools) -> _Prepared:
     text, parameters = statement.text, statement.parameters
     options = QueryOptions(
         statement.noise or "gaussian",
@@ -94,12 +130,17 @@ def _prepare(schema: Schema, statement: Statement) -> _Prepared:
         statement.clip,
         statement.group_size,
     )
+    plan: Aggregation | SplitPlan
     if isinstance(text, Bounds):
-        query = plan_bounds(schema, text.table, text.column, options)
+        plan = plan_bounds(schema, text.table, text.column, options)
         summary = f"suggest bounds for {text.column or 'rows per unit'}"
     else:
-        query = plan_query(schema, text, options)
+        parts = split(schema, text, statement.dialect, dict(parameters))
+        if isinstance(parts.answer, Release) and not parts.answer.constants:
+            plan = plan_query(schema, parts.answer.tree, options)
+        else:
+            plan = SplitPlan(schema, parts, options, tools.workers)
         summary = text + "".join(f"\n-- {name} = {value!r}" for name, value in parameters)
-    source_of(schema, query.tables)  # refuses to mix sources, in a dry run too
+    source_of(schema, plan.tables)  # refuses to mix sources, in a dry run too
     summary = abridged(summary, _MAX_SUMMARY).replace("\0", "\\0")
-    return _Prepared(schema, OneQuery(query), summary, query.groups)
+    return _Prepared(schema, plan, summary, plan.groups)

@@ -8,6 +8,7 @@ from typing import Generic, Protocol
 from accountant_server.kernel.noise.sampler import Sampler
 from accountant_server.ledger.callers import Caller
 from accountant_server.ledger.measurements import CachedMeasurement
+from accountant_server.outer.workers import Workers
 from accountant_server.service.dataset import Dataset
 from accountant_server.service.request import Answer, Price
 from accountant_server.service.sources import Sources
@@ -22,6 +23,7 @@ class QueryTools:
     sampler: Sampler
     reuse_bytes: int
     answer_bytes: int
+    workers: Workers
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ def divided(
     delta = math.nextafter(offer.delta / selecting, 0) if selecting > 1 else offer.delta
     whole = sum(weights)
     return [
-        Offer(offer.kind, offer.strength * weight / whole, delta * selects)
+        offer._replace(strength=offer.strength * weight / whole, delta=delta * selects)
         for selects, weight in zip(selects_keys, weights, strict=True)
     ]
 
