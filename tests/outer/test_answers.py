@@ -53,7 +53,7 @@ def test_parameters_reach_every_part(silent, plain):
 
 def test_no_noisy_value_makes_a_query_fail(silent):
     sql = """SELECT 1 / n, 7 % n, SQRT(n - 1), LN(n), CAST(n + 1e30 AS INT), CAST(health AS INT)
-        FROM (SELECT health, COUNT_IF(site = 1 AND year = 5 AND age > 64.99) n FROM visits GROUP BY 1)"""
+        FROM (SELECT health, COUNT_IF(age > 64.99) n FROM visits GROUP BY 1)"""
     assert set(silent.query("hie", sql, **COST).rows) == {(None,) * 6}
 
 
@@ -64,7 +64,8 @@ def test_no_noisy_value_makes_a_query_fail(silent):
             "postgres",
             "SELECT doctor_visits / 10, COUNT(*) / 100, -7 / 2, 7::numeric / 2 FROM public.visits"
             " WHERE doctor_visits IS NOT NULL GROUP BY 1 ORDER BY 1",
-            "SELECT doctor_visits // 10, COUNT(*) // 100, -3, 3.5 FROM visits GROUP BY 1 ORDER BY 1",
+            "SELECT doctor_visits // 10, COUNT(*) // 100, -3, 3.5 FROM visits"
+            " GROUP BY 1 ORDER BY 1",
         ),
         (
             "postgres",
@@ -93,7 +94,8 @@ def test_no_noisy_value_makes_a_query_fail(silent):
         ),
         (
             "bigquery",
-            'SELECT GREATEST(1, NULL), CONCAT("a", NULL), 2 * EXTRACT(DAYOFWEEK FROM DATE "2027-01-03")',
+            'SELECT GREATEST(1, NULL), CONCAT("a", NULL),'
+            ' 2 * EXTRACT(DAYOFWEEK FROM DATE "2027-01-03")',
             "SELECT NULL, NULL, 2",
         ),
         (

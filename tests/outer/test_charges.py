@@ -79,7 +79,7 @@ def test_distinct_values_that_are_rare_are_not_shown_and_the_answer_says_so(sile
 
 
 def test_a_sandbox_reads_made_up_public_rows(analyst, noisy):
-    sql = "SELECT city, n FROM sites JOIN (SELECT site, COUNT(*) n FROM visits GROUP BY 1) USING (site)"
+    sql = "SELECT city, n FROM sites NATURAL JOIN (SELECT site, COUNT(*) n FROM visits GROUP BY 1)"
     answer = analyst.query(noisy, sql, share=0.01, sandbox=True)
     assert answer.rows
     assert all(city.startswith("made-up") for city, _ in answer.rows)

@@ -6,21 +6,16 @@ import pyarrow as pa
 
 from accountant_server.engines.engine import SqlReader
 from accountant_server.errors import InvalidRequest
-from accountant_server.kernel.compile_rows import RowWriter
-from accountant_server.kernel.plan import Scan, constant
+from accountant_server.kernel.plan import Scan
 from accountant_server.outer.results import array_of
 
 
 def read_public(reader: SqlReader, table: str, names: Sequence[str], most_bytes: int) -> pa.Table:
-    """The values as they are stored. This is the only way by which rows reach an outer query."""
+    """The values as they are stored. The kernel refuses a table that is private."""
     declared = reader.schema.tables[table]
-    if not declared.public:
-        raise ValueError("only public rows can be read for free")
-    writer = RowWriter(reader.dialect, reader.schema, reader.tables, constant(True, "bool"))
-    sql = writer.write(Scan(table, tuple(names)), "all").sql
     types = [declared.columns[name].type for name in names]
     batches, size = [pa.record_batch([array_of([], type) for type in types], names)], 0
-    for columns in reader.run(sql, is_short=False):
+    for columns in reader.read_public(Scan(table, tuple(names))):
         batches.append(pa.record_batch(list(map(array_of, columns, types)), names))
         if (size := size + batches[-1].nbytes) > most_bytes:
             raise InvalidRequest(

@@ -31,6 +31,7 @@ from accountant_server.strategies.choice import OneQuery
 from accountant_server.strategies.proposal import Inquiry, Offer
 
 _MAX_SUMMARY = 8000
+_NEVER_PRICED = Ask(share=1e-6)
 _COPIES = 4  # of a public table, on its way into an outer query
 
 
@@ -72,9 +73,11 @@ class Query:
         share, error = self.share, self.max_error
         if self.epsilon is None and share is None and error is None:
             share, error = caller.default_share, caller.default_max_error
-        is_free = isinstance(inquiry, SplitQuery) and inquiry.is_free
-        multiplier = None if error is None or is_free else inquiry.multiplier_for_error(error)
-        ask = Ask(epsilon=self.epsilon, delta=self.delta, share=share, multiplier=multiplier)
+        if is_free := isinstance(inquiry, SplitQuery) and inquiry.is_free:
+            ask = _NEVER_PRICED
+        else:
+            multiplier = None if error is None else inquiry.multiplier_for_error(error)
+            ask = Ask(epsilon=self.epsilon, delta=self.delta, share=share, multiplier=multiplier)
         is_trusted = caller.role != "analyst"
         return (ForFree if is_free else Purchase)(
             inquiry, summary, dataset, tools, kind, ask, is_trusted, self.fresh, self.sandbox

@@ -72,10 +72,10 @@ def _types(
             name = _TYPES.get(type(parameters.get(part.name)).__name__, "DATE")
             value = exp.cast(exp.null(), name)
         elif dialect == "postgres" and isinstance(part, _NUMERIC_IN_POSTGRES):
-            value = exp.cast(part, "DOUBLE", copy=False)
+            value = exp.Cast(this=part, to=exp.DataType.build("DOUBLE"))
         else:
             return None
-        value.meta.update(part.meta)
+        value.meta[_NUMBER] = part.meta.pop(_NUMBER)
         return value
 
     replace_upward(copy, of_its_type)
