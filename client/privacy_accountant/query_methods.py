@@ -67,6 +67,47 @@ class QueryMethods(Connection):
         return Answer.read((yield from self._call("Query", request, timeout)))
 
     @operation
+    def regress(
+        self,
+        dataset: str,
+        sql: str,
+        *,
+        epsilon: float | None = None,
+        delta: float | None = None,
+        share: float | None = None,
+        mechanism: NoiseKind | None = None,
+        parameters: Parameters | None = None,
+        dialect: str = "",
+        dry_run: bool = False,
+        fresh: bool = False,
+        sandbox: bool = False,
+        request_id: str | None = None,
+        reason: str = "",
+        timeout: float | None = None,
+    ) -> Steps[Answer]:
+        """Fits the first column that `sql` selects on the others: a row (term, estimate) each.
+
+        A bool outcome makes the fit logistic. The intervals allow for sampling error and noise.
+        """
+        request = build(
+            wire.QueryRequest,
+            dataset=dataset,
+            regression=build(wire.RegressionQuestion, sql=sql),
+            epsilon=epsilon,
+            delta=delta,
+            share=share,
+            mechanism=noise_kind(mechanism),
+            parameters=None if parameters is None else named_values(parameters),
+            dialect=dialect,
+            dry_run=dry_run,
+            fresh=fresh,
+            sandbox=sandbox,
+            request_id=id_or_new(request_id),
+            reason=reason,
+        )
+        return Answer.read((yield from self._call("Query", request, timeout)))
+
+    @operation
     def suggest_bounds(
         self,
         dataset: str,

@@ -1,0 +1,1 @@
+"""A study's statistics: regressions, and intervals that allow for sampling error."""

@@ -1,0 +1,59 @@
+"""Chooses a clip from a noisy histogram of the units' norms."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from accountant_server.kernel.noise.sampler import Floats
+from accountant_server.strategies.statistics.rounds import (
+    EDGES,
+    Measured,
+    Position,
+    Rounds,
+    Statistic,
+)
+
+_HEADROOM = 128  # from a guess at the clip to the ceiling of its histogram
+_STANDS_OUT, _LIKELY = 3.7, 1.5  # deviations: for a bin anywhere, and for the next one of a tail
+
+
+class Norms(NamedTuple):
+    """The bins that can be told from noise."""
+
+    tops: Floats
+    counts: Floats
+
+    @property
+    def units(self) -> float:
+        return float(self.counts.sum())
+
+    @property
+    def largest(self) -> float:
+        return float(self.tops[-1])
+
+    @property
+    def total_square(self) -> float:
+        return float(self.counts @ self.tops**2) / 2**0.5
+
+    def quantile(self, fraction: float) -> float:
+        return float(self.tops[np.argmax(self.counts.cumsum() >= fraction * self.units)])
+
+
+def measure_norms(
+    rounds: Rounds, statistic: Statistic, at: Position, guess: float, cost: int
+) -> Norms:
+    ceiling = guess * _HEADROOM
+    return _visible(rounds.norms(statistic, at, ceiling, cost), ceiling * EDGES * 2**0.5, guess)
+
+
+def _visible(histogram: Measured, tops: Floats, guess: float) -> Norms:
+    counts, deviation = histogram
+    in_threes = np.convolve(counts, np.ones(3), "same") / 3**0.5
+    is_likely = counts > _LIKELY * deviation
+    certain = np.flatnonzero(is_likely & (np.maximum(counts, in_threes) > _STANDS_OUT * deviation))
+    if not len(certain):
+        return Norms(np.array([guess]), np.zeros(1))
+    first, last = certain[0], certain[-1]
+    while last + 1 < len(counts) and is_likely[last + 1]:
+        last += 1
+    return Norms(tops[first : last + 1], np.maximum(counts[first : last + 1], 0))
