@@ -25,7 +25,11 @@ class Interval(NamedTuple):
 class Totals:
     values: Sequence[Floats]  # by measurement, with a row for each row of the answer
     noises: Sequence[Noise]
-    members: Any = 1.0  # how many groups each row adds up
+    # By measurement, each row's variance as a multiple of its noise's. Left out, it is 1.
+    spreads: Sequence[Any] = ()
+
+    def spread(self, measurement: int) -> Any:
+        return self.spreads[measurement] if self.spreads else 1.0
 
     def deviations_for(self, confidence: float) -> float:
         return _deviations(self.noises[0].kind, confidence)
@@ -66,16 +70,16 @@ class Linear:
         parts = [totals.values[index][:, at] * term for (index, at), term in self.terms.items()]
         return sum(parts[1:], parts[0])
 
-    def covariance(self, other: "Linear", noises: Sequence[Noise]) -> float:
+    def covariance(self, other: "Linear", totals: Totals) -> Any:
         total = 0.0
         for place, term in self.terms.items():
-            deviation = noises[place[0]].standard_deviation
-            total += (term * deviation) * (other.terms.get(place, 0) * deviation)
+            deviation = totals.noises[place[0]].standard_deviation
+            product = (term * deviation) * (other.terms.get(place, 0) * deviation)
+            total = total + product * totals.spread(place[0])
         return total
 
     def half_width(self, totals: Totals, confidence: float) -> Any:
-        variance = self.covariance(self, totals.noises) * totals.members
-        return totals.deviations_for(confidence) * variance**0.5
+        return totals.deviations_for(confidence) * self.covariance(self, totals) ** 0.5
 
     def estimate(self, totals: Totals, confidence: float) -> Interval:
         value, half_width = self.value(totals), self.half_width(totals, confidence)
@@ -92,12 +96,12 @@ class Ratio:
 
         It is exact for Gaussian noise, and endless where the denominator could be zero.
         """
-        above, below, noises = self.numerator, self.denominator, totals.noises
+        above, below = self.numerator, self.denominator
         top, bottom = above.value(totals), below.value(totals)
-        spread = totals.deviations_for(confidence) ** 2 * totals.members
-        top_noise = spread * above.covariance(above, noises)
-        bottom_noise = spread * below.covariance(below, noises)
-        shared = spread * above.covariance(below, noises)
+        spread = totals.deviations_for(confidence) ** 2
+        top_noise = spread * above.covariance(above, totals)
+        bottom_noise = spread * below.covariance(below, totals)
+        shared = spread * above.covariance(below, totals)
 
         # Solved for the distance from the estimate, so that small noise is not lost to rounding.
         value = top / bottom

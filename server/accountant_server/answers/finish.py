@@ -1,7 +1,7 @@
 """From noisy measurements to a table. All of it is post-processing: it sees no exact value."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,9 @@ from accountant_server.sql.expression import TRUE, Expression
 class Noisy:
     values: Sequence[Floats]  # by measurement: `width` numbers a group, in one dimension
     keys: Keys | None = None  # those that were selected, sorted
+    # As in `Totals`. With them, `values` are by row of the answer, subtotals included.
+    spreads: Sequence[Floats] = ()
+    whole: Mapping[int, Floats] = field(default_factory=dict)  # by measurement, counts by row
 
 
 def finish(plan: Aggregation, noisy: Noisy, noises: Sequence[Noise]) -> list[ResultColumn]:
@@ -53,15 +56,14 @@ def finish(plan: Aggregation, noisy: Noisy, noises: Sequence[Noise]) -> list[Res
 class _Answer:
     def __init__(self, plan: Aggregation, noisy: Noisy, noises: Sequence[Noise]) -> None:
         self._shown = plan.presentation
-        if not plan.selects_keys and Layout not in plan.derived:
-            plan.derived[Layout] = Layout(plan, None)
-        layout: Layout = plan.derived.get(Layout) or Layout(plan, noisy.keys)
-        by_group = [
-            np.asarray(values).reshape(layout.groups, measurement.width)
+        layout = Layout(plan, noisy.keys) if plan.selects_keys else Layout.of(plan)
+        given = [
+            np.asarray(values).reshape(-1, measurement.width)
             for values, measurement in zip(noisy.values, plan.measurements, strict=True)
         ]
-        self._layout, self._by_group = layout, Totals(by_group, noises)
-        self._totals = Totals(list(map(layout.add_up, by_group)), noises, layout.members)
+        self._layout, self._by_group, self._whole = layout, Totals(given, noises), noisy.whole
+        by_row = given if noisy.spreads else list(map(layout.add_up, given))
+        self._totals = Totals(by_row, noises, noisy.spreads or [layout.members] * len(given))
         self._estimates: dict[int, Interval] = {}
 
     def _estimate(self, index: int) -> Interval:
@@ -69,7 +71,9 @@ class _Answer:
             estimate = self._shown.estimates[index]
             found = estimate.estimate(self._totals, CONFIDENCE)
             if self._shown.whole_counts and isinstance(estimate, Linear) and estimate.is_count:
-                whole = self._layout.add_up(whole_counts(estimate.value(self._by_group)))
+                [(measurement, _), *_] = estimate.terms
+                if (whole := self._whole.get(measurement)) is None:
+                    whole = self._layout.add_up(whole_counts(estimate.value(self._by_group)))
                 low = np.clip(found.low, 0, whole)
                 found = Interval(whole, low, np.maximum(found.high, whole))
             self._estimates[index] = found

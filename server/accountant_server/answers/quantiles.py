@@ -53,7 +53,7 @@ class Quantile:
         first, second = self._value_at(rising, lower), self._value_at(rising, lower + 1)
         value = first + (second - first) * (rank - lower)[:, 0]
 
-        variance = np.multiply.outer(totals.members, self._variance_at_each_edge())
+        variance = np.multiply.outer(totals.spread(self.measurement), self._variance_at_each_edge())
         deviation = totals.noises[self.measurement].standard_deviation / self.scale
         # Interpolation reaches up to one row to either side of the rank.
         slack = totals.deviations_for(confidence) * deviation * np.sqrt(variance) + 1
