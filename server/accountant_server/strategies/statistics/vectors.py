@@ -45,6 +45,10 @@ def times(value: Node, factor: float) -> Node:
     return real("multiply", value, math.copysign(max(abs(factor), _LEAST_FACTOR), factor))
 
 
+def rounded(steps: Node) -> Node:
+    return Node("to_int", "int", (real("clamp", steps, -_REACH, _REACH),))
+
+
 def affine(weights: Iterable[float], values: Sequence[Node]) -> Node:
     """The first weight is the constant."""
     first, *others = weights
@@ -66,8 +70,7 @@ class Vectors(NamedTuple):
     def on_grid(self, length: float) -> "Vectors":
         """As integers, with `length` at GRID."""
         scaled = self.step(times(entry, GRID / length) for entry in self.entries)
-        clamped = (real("clamp", entry, -_REACH, _REACH) for entry in scaled.entries)
-        return scaled.step(Node("to_int", "int", (entry,)) for entry in clamped)
+        return scaled.step(map(rounded, scaled.entries))
 
     def by_unit(self, keys: int = 0) -> "Vectors":
         """Each unit's totals of integers, as floats. The first `keys` entries divide its rows."""
