@@ -3,7 +3,7 @@
 Nothing here opens a file or a live source, so an answer says nothing about the real rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime, timedelta
 from typing import Any
 
@@ -16,6 +16,7 @@ from accountant_server.engines.duckdb_engine import in_memory
 from accountant_server.engines.engine import Engine
 from accountant_server.ingest.files.converting import ARROW_TYPES
 from accountant_server.kernel.schema import Column, Schema, Table
+from accountant_server.sql.table_keys import unique_keys
 
 MAX_UNITS = 10_000
 MAX_ROWS_PER_UNIT = 5
@@ -23,6 +24,7 @@ MAX_VALUES = 2_000_000  # in all private tables together, and again in all publi
 _CHOICES = 1_000  # the most distinct values in a column
 _UNDECLARED_CHOICES = 20
 _NULL_RATE = 0.02
+_OWNER, _PLACE = "__owner", "__place"
 
 
 def made_up(schema: Schema) -> Engine:
@@ -33,10 +35,20 @@ def made_up_rows(schema: Schema) -> dict[str, pa.Table]:
     """The same rows every time, so that two queries can be compared."""
     maker = _Maker(schema)
     units = maker.units() if schema.private_tables else {}
-    return {
-        name: maker.public_rows(table) if table.public else maker.private_rows(table, units)
-        for name, table in schema.tables.items()
-    }
+    made: dict[str, pa.Table] = {}
+    for name in sorted(schema.tables, key=lambda name: len(schema.ancestors(name))):
+        table = schema.tables[name]
+        rows = maker.public_rows(table) if table.public else maker.private_rows(name, units, made)
+        for key in unique_keys(schema, name):
+            rows = _unique_by(rows, key)
+        made[name] = rows
+    return {name: made[name].select(list(table.columns)) for name, table in schema.tables.items()}
+
+
+def _unique_by(rows: pa.Table, key: Sequence[str]) -> pa.Table:
+    numbered = rows.select(key).append_column(_PLACE, pa.array(np.arange(len(rows)))).drop_null()
+    firsts = numbered.group_by(key, use_threads=False).aggregate([(_PLACE, "min")])
+    return rows.take(firsts[f"{_PLACE}_min"].sort())
 
 
 class _Maker:
@@ -57,8 +69,7 @@ class _Maker:
     def units(self) -> dict[str, pa.Array]:
         """Each unit's key and cell, which all of its rows in all tables share."""
         schema, count = self._schema, self._unit_count
-        columns = next(iter(schema.private_tables.values())).columns
-        keys = {}
+        columns, keys = schema.unit_columns, {}
         for name in schema.unit:
             if name == schema.unit[0] and not _is_declared(columns[name]):
                 # In a key such as patient and month, a patient comes back in other months.
@@ -76,26 +87,41 @@ class _Maker:
         }
         return cells | {name: distinct[name].combine_chunks() for name in keys}
 
-    def private_rows(self, table: Table, units: dict[str, pa.Array]) -> pa.Table:
+    def private_rows(
+        self, name: str, units: dict[str, pa.Array], made: Mapping[str, pa.Table]
+    ) -> pa.Table:
+        """With one more column, which numbers each row's unit. Rows come in its order."""
+        schema, table = self._schema, self._schema.tables[name]
         count = len(next(iter(units.values()))) if units else self._unit_count
         owners = np.repeat(
             np.arange(count), self._random.integers(_most_rows(table), size=count) + 1
         )
-        return pa.table(
-            {
-                name: units[name].take(owners)
-                if name in units
-                else self._draw(name, column, len(owners))
-                for name, column in table.columns.items()
-            }
-        )
+        inherited = {}
+        if link := table.belongs_to:  # each row takes one of its unit's rows there as its parent
+            parents = made[link.table][_OWNER].to_numpy()
+            owners = owners[np.isin(owners, parents)]
+            places = self._random.integers(
+                np.searchsorted(parents, owners), np.searchsorted(parents, owners, "right")
+            )
+            inherited = {own: made[link.table][key].take(places) for own, key in link.on.items()}
+        stored = {part if link else schema.stored_name(name, part): part for part in units}
+        given = {own: units[part].take(owners) for own, part in stored.items()} | inherited
+        for key in unique_keys(schema, name):
+            for own in set(key) - given.keys():
+                choices = _choices(table.columns[own], len(owners), len(owners))
+                given[own] = choices.take(np.arange(len(owners)) % len(choices))
+        columns = {
+            own: given[own] if own in given else self._draw(own, column, len(owners))
+            for own, column in table.columns.items()
+        }
+        return pa.table(columns | {_OWNER: owners})
 
     def public_rows(self, table: Table) -> pa.Table:
-        """One row for each value of the likely key: a column shared by name, or the first."""
+        """One row for each value of the key, or else of a shared column or the first."""
         choices = {name: self._shared_choices(name, c) for name, c in table.columns.items()}
         shared = [name for name in choices if name.casefold() in self._private_names]
         most = MAX_VALUES // (len(self._schema.tables) * len(choices))
-        rows = np.arange(min(most, len(choices[(shared or list(choices))[0]])))
+        rows = np.arange(min(most, len(choices[(table.key or shared or list(choices))[0]])))
         return pa.table({name: each.take(rows % len(each)) for name, each in choices.items()})
 
     def _shared_choices(self, name: str, column: Column) -> pa.Array:
