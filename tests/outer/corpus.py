@@ -100,6 +100,8 @@ SELECT label, n FROM (VALUES (1, 'one'), (2, 'two')) l (site, label) JOIN {BY_SI
     ORDER BY 1; -- ki
 SELECT * FROM (SELECT year, female, COUNT(*) n FROM visits GROUP BY 1, 2) PIVOT (SUM(n) FOR year IN
     (1, 2)) ORDER BY 1; -- nnn
+SELECT COUNT(*) FROM visits WHERE health = (SELECT health FROM visits GROUP BY 1 ORDER BY COUNT(*)
+    LIMIT 1) AND family_size > (SELECT MAX(site) FROM sites); -- i
 SELECT 1; -- k
 SELECT DATE '2027-01-31' + 1, TIMESTAMP '2027-01-31 10:00', 1.5, TRUE, NULL, 'é'; -- kkkkkk
 SELECT state, STRING_AGG(city, ', ' ORDER BY city), MAX(site) FROM hie.sites GROUP BY 1 ORDER BY

@@ -96,7 +96,7 @@ def _counted(call: exp.Expr) -> tuple[exp.Expr, list[exp.Expr]]:
     """The value, and the conditions of FILTER and of CASE WHEN c THEN x END."""
     value = called(call).this.expressions[0].unnest()
     conditions = [call.expression.this] if isinstance(call, exp.Filter) else []
-    branches = value.args["ifs"] if isinstance(value, exp.Case) and not value.this else ()
+    branches = value.args["ifs"] if isinstance(value, exp.Case) and not value.this else []
     if len(branches) == 1 and value.args.get("default") in (None, exp.null()):
         return branches[0].args["true"], [*conditions, branches[0].this]
     return value, conditions

@@ -31,7 +31,7 @@ def _leave_from(block: Block, source: Source) -> bool:
     select, holder = block.select, source.part.parent
     if holder is None or holder.parent is not select:
         return False
-    join = select.args["joins"][0] if isinstance(holder, exp.From) else holder
+    join = holder if isinstance(holder, exp.Join) else next(iter(select.args["joins"]))
     if join.side or join.method or join.args.get("using") or join.kind in ("SEMI", "ANTI"):
         return False
     join.pop()

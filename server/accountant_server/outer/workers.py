@@ -82,8 +82,10 @@ class Workers:
     def _ready(self) -> _Worker:
         with self._lock:
             worker = self._idle.pop() if self._idle else None
+        if worker and worker.is_ready():
+            return worker
         with suppress(OSError):
-            if (worker and worker.is_ready()) or (worker := _Worker(self.memory_bytes)).is_ready():
+            if (worker := _Worker(self.memory_bytes)).is_ready():
                 return worker
         raise Unavailable("The server cannot start a process for this query just now.")
 

@@ -16,13 +16,13 @@ def dataset_named(sql: str, known: Collection[str], dialect: str = "duckdb") -> 
     The name is spelled as in `known`, the caller's datasets, or else as it was typed.
     """
     names = {_dataset_of(table, known) for table in parse(sql, dialect).find_all(exp.Table)}
-    first, *others = sorted(filter(None, names)) or [None]
-    if others:
+    found = sorted(name for name in names if name)
+    if len(found) > 1:
         raise InvalidRequest(
-            f'The query reads both "{str(first)[:64]}" and "{others[0][:64]}", and a query can'
+            f'The query reads both "{found[0][:64]}" and "{found[1][:64]}", and a query can'
             " read only one dataset. Ask each in a query of its own."
         )
-    return first
+    return found[0] if found else None
 
 
 def _dataset_of(part: exp.Table | exp.Column, known: Collection[str]) -> str | None:
