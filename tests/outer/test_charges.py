@@ -56,14 +56,21 @@ def test_a_subquery_is_paid_from_the_same_charge_and_drawn_once(analyst, noisy):
     assert again.rows == first.rows
 
 
-def test_a_constant_may_name_any_cell(silent, plain, tmp_path):
+@pytest.mark.parametrize(
+    ("site", "cells"),
+    [
+        ("SELECT site FROM sites WHERE city = 'Seattle'", 1),
+        ("SELECT site FROM visits GROUP BY site ORDER BY COUNT(*) DESC LIMIT 1", 6),
+        ("SELECT ROUND(AVG(site)) FROM visits WHERE site < 3", 3),
+    ],
+)
+def test_a_noisy_constant_may_name_any_cell(silent, plain, tmp_path, site, cells):
     text = HIE.dataset_file.replace("delta = 1e-6", 'delta = 1e-6\npartition_by = ["site"]')
     name = publish(silent, tmp_path, dataset_file=text)
-    sql = """SELECT COUNT(*) FROM visits
-        WHERE site < 4 AND site = (SELECT site FROM sites WHERE city = 'Seattle')"""
+    sql = f"SELECT COUNT(*) FROM visits WHERE site < 4 AND site = ({site})"
     answer = silent.query(name, sql, share=0.01)
     assert answer.rows[0][0] == pytest.approx(plain.execute(sql).fetchall()[0][0])
-    assert answer.receipt.cells == 3
+    assert answer.receipt.cells == cells
 
 
 def test_distinct_values_that_are_rare_are_not_shown_and_the_answer_says_so(silent, tmp_path):
@@ -86,5 +93,5 @@ def test_a_sandbox_reads_made_up_public_rows(analyst, noisy):
 
 
 def test_a_subquery_of_many_rows_is_refused_after_its_charge(analyst, noisy):
-    with pytest.raises(InvalidRequest, match=r"gave 6 values.*was charged"):
-        analyst.query(noisy, ABOVE_MEAN[:-1] + " GROUP BY site)", share=0.002)
+    with pytest.raises(InvalidRequest, match=r"has 2 values.*was charged"):
+        analyst.query(noisy, ABOVE_MEAN[:-1] + " GROUP BY site LIMIT 2)", share=0.002)

@@ -20,6 +20,8 @@ REFUSED = {
     f"SELECT COUNT(*) FROM visits JOIN {COUNTS} USING (site)": "cannot be joined to private rows",
     "SELECT (SELECT COUNT(*) FROM visits v WHERE v.site < s.site) FROM sites s": "value of s.site",
     f"SELECT COUNT(*) FROM visits WHERE age > (FROM {COUNTS})": "must have one column",
+    "SELECT COUNT(*) FROM visits WHERE age > (SELECT AVG(age) FROM visits GROUP BY site)": "has 6",
+    "SELECT COUNT(*) FROM visits WHERE site = (SELECT site FROM sites)": "has 6 values",
     "SELECT COUNT(*) FROM visits WHERE agee > (SELECT AVG(age) FROM visits)": 'Did you mean "age"',
     f"SELECT m FROM {COUNTS}": 'column "m" not found',
     f"SELECT n FROM {COUNTS} WHERE site = 'abc'": "Could not convert string 'abc'",

@@ -35,13 +35,16 @@ class Values(NamedTuple):
 
 def values_of(constant: Constant, column: ResultColumn) -> Values:
     array = arrow_of(column).unique() if constant.is_list else arrow_of(column)
-    most = MAX_LISTED if constant.is_list else 1
-    if len(array) > most:
-        raise InvalidRequest(
-            f"The subquery {shown(constant.query.tree)} gave {len(array):,} values, where it may"
-            f" give {most:,}. Aggregate them, or add ORDER BY and LIMIT {most}."
-        )
+    check_count(constant, len(array))
     return Values(column.type, array.to_pylist())
+
+
+def check_count(constant: Constant, count: int) -> None:
+    if count > (most := MAX_LISTED if constant.is_list else 1):
+        raise InvalidRequest(
+            f"The subquery {shown(constant.query.tree)} has {count:,} values, where it may have"
+            f" {most:,}. Aggregate them, or add ORDER BY and LIMIT {most}."
+        )
 
 
 def stand_in_for(constant: Constant, columns: Sequence[OutputColumn]) -> Values:

@@ -20,7 +20,7 @@ from accountant_server.outer.workers import Session, Workers
 from accountant_server.sql.aggregation import Aggregation
 from accountant_server.strategies.choice import OneQuery, propose
 from accountant_server.strategies.combined import best_of, divided, together
-from accountant_server.strategies.proposal import Context, Offer, Outcome, Proposal, Work
+from accountant_server.strategies.proposal import Context, Offer, Outcome, Proposal
 
 ReadPublic = Callable[[str, Sequence[str]], pa.Table]
 
@@ -62,42 +62,55 @@ class SplitQuery:
         return float(least / len(queries) ** (1 / queries[0].query.limits.power))
 
     def propose(self, context: Context, offer: Offer) -> Proposal[Sequence[Result]]:
-        measured = self.plan.measured
-        parts = divided(offer, [query.selects_keys for query in measured.values()])
-        offers = dict(zip(measured, parts, strict=True))
-        # A release that waits for a constant is planned after the debit, so it reuses nothing.
+        plan, queries = self.plan, dict(self.plan.measured)
+        parts = divided(offer, [query.selects_keys for query in queries.values()])
+        offers = dict(zip(queries, parts, strict=True))
+        steps = () if plan.split.is_probe else plan.split.steps
+        before = _Run(self, Session(self.workers, self.workers.seconds))
+        for step in steps:
+            if isinstance(step, Constant) and not step.query.releases:  # it is free to know now
+                before.settle(step)
+        waiting = [each for each in queries if not before.values.keys() >= {*each.constants}]
+        # One that waits for a noisy constant is planned after the debit, so it reuses nothing.
         afresh = replace(context, find=lambda _: {}, versions={})
         proposals = {}
-        for release, query in measured.items():
-            proposal = propose(query, afresh if release.constants else context, offers[release])
+        for release, own in offers.items():
+            if release in waiting:
+                stand_in = propose(queries[release], afresh, own)
+                work = replace(stand_in.work, seconds=stand_in.work.seconds * _WORK_MARGIN)
+                proposals[release] = replace(stand_in, strength=own.strength, work=work)
+                continue
             if release.constants:
-                work = proposal.work
-                work = Work(work.cells, work.seconds * _WORK_MARGIN, work.steered_seconds)
-                proposal = replace(proposal, strength=offers[release].strength, work=work)
-            proposals[release] = proposal
+                queries[release] = before.planned(release)
+            proposals[release] = propose(queries[release], context, own)
         whole = together(list(proposals.values()))
 
         def run(purse: Purse | None) -> Outcome[Sequence[Result]]:
-            state = _Run(self, Session(self.workers, self.workers.seconds))
-            for step in () if self.plan.split.is_probe else self.plan.split.steps:
+            state = _Run(self, before.session, dict(before.values))
+            for step in steps:
                 if isinstance(step, Constant):
-                    state.values[step] = values_of(step, *state.columns(step.query))
-                    continue
-                query, proposal = measured[step], proposals[step]
-                if step.constants:
-                    query = self.plan.aggregation(step, with_constants(step, state.values))
-                    proposal = propose(query, afresh, offers[step])
-                state.measure(step, query, proposal, purse if proposal.strength else None)
-            answer = self.plan.split.answer
-            columns = state.columns(answer)
+                    state.settle(step)
+                elif step in waiting:
+                    query = state.planned(step)
+                    state.measure(step, query, propose(query, afresh, offers[step]), purse)
+                else:
+                    state.measure(step, queries[step], proposals[step], purse)
+            columns = state.columns(plan.split.answer)
             return Outcome([self._result(state.results, columns)], state.kept)
 
         def preview() -> Sequence[Result]:
             return [self._result(dict(zip(proposals, whole.preview(), strict=True)), ())]
 
-        pin = whole.pin + repr(parts).encode()
+        pin = whole.pin + repr((parts, list(before.values.values()))).encode()
         return Proposal(
-            whole.strength, whole.selects_keys, whole.work, whole.scales_seen, pin, preview, run
+            whole.strength,
+            whole.selects_keys,
+            whole.work,
+            whole.scales_seen,
+            pin,
+            preview,
+            run,
+            whole.shared,
         )
 
     def _result(self, results: Mapping[Release, Result], columns: Sequence[ResultColumn]) -> Result:
@@ -136,10 +149,17 @@ class _Run:
     noisy: dict[Release, NoisyResult] = field(default_factory=dict)
     kept: dict[str, tuple[float, bytes]] = field(default_factory=dict)
 
+    def settle(self, constant: Constant) -> None:
+        if constant not in self.values:
+            self.values[constant] = values_of(constant, *self.columns(constant.query))
+
+    def planned(self, release: Release) -> Aggregation:
+        return self.inquiry.plan.aggregation(release, with_constants(release, self.values))
+
     def measure(
         self, release: Release, query: Aggregation, proposal: Proposal[Result], purse: Purse | None
     ) -> None:
-        outcome = proposal.run(purse)
+        outcome = proposal.run(purse if proposal.strength else None)
         result = self.results[release] = outcome.answer
         self.kept = best_of([self.kept, outcome.kept])
         columns = result.columns

@@ -1,5 +1,6 @@
 """Plans the releases of a split statement and binds its outer queries. It reads no row."""
 
+from collections.abc import Mapping
 from functools import cached_property
 
 from sqlglot import exp
@@ -7,7 +8,7 @@ from sqlglot import exp
 from accountant_server.answers.formulas import linear_form
 from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.schema import Schema
-from accountant_server.outer.constants import Values, stand_in_for, with_stand_ins
+from accountant_server.outer.constants import Values, check_count, stand_in_for, with_stand_ins
 from accountant_server.outer.parts import Constant, OuterQuery, Release, Split
 from accountant_server.outer.results import Shape
 from accountant_server.outer.running import BoundQuery, bind
@@ -33,6 +34,7 @@ class SplitPlan:
             if isinstance(step, Constant):
                 bound = bind(session, schema, step.query, self.shapes, parameters)
                 self.bound[step.query], stand_ins[step] = bound, stand_in_for(step, bound.columns)
+                _check_single(step, planned, self.shapes)
             else:
                 planned[step] = self.aggregation(step, with_stand_ins(step, stand_ins))
                 self.shapes[step] = _shape(step, planned[step])
@@ -71,6 +73,16 @@ class SplitPlan:
             if query.tree.find(*works_on_them)
             for release in query.releases
         )
+
+
+def _check_single(
+    constant: Constant, planned: Mapping[Release, Aggregation], shapes: Mapping[Release, Shape]
+) -> None:
+    """Refuses for free a scalar subquery that is sure to have a row for each of several groups."""
+    for release in () if constant.is_list else constant.query.releases:
+        is_whole = constant.query.tree == exp.select("*").from_(release.name)
+        if is_whole and not shapes[release].is_picked:
+            check_count(constant, planned[release].groups)
 
 
 def _shape(release: Release, query: Aggregation) -> Shape:

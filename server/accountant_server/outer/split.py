@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 
 from sqlglot import exp
@@ -36,20 +37,30 @@ _TOO_DEEP = "The query is nested too deeply. Simplify it."
 _RELEASE_NAMES = [f"__release_{number}" for number in range(MAX_RELEASES)]
 
 
-def split(
-    schema: Schema,
-    sql: str,
-    dialect: str = "duckdb",
-    parameters: Mapping[str, Value | None] | None = None,
-) -> Split:
+def split(schema: Schema, sql: str, dialect: str, parameters: Mapping[str, Value | None]) -> Split:
     """It reads public inputs alone, so no refusal here tells of a row."""
+    statement = read_statement(schema, sql, dialect, parameters)
+    with _refusing_depth():
+        return _Splitter(schema, _rewritten(schema, statement)).split(statement)
+
+
+def read_statement(
+    schema: Schema, sql: str, dialect: str, parameters: Mapping[str, Value | None]
+) -> exp.Expr:
+    """Its tree in DuckDB's terms, with no prefix before a table."""
     statement = parse(sql, dialect)
     _check_size(statement)
-    try:
+    with _refusing_depth():
         remove_prefixes(statement, schema.name, [*schema.tables, *_RELEASE_NAMES])
         statement = _with_named_outputs(statement, dialect)
-        in_duckdb_terms(statement, dialect, schema, parameters or {})
-        return _Splitter(schema, _rewritten(schema, statement)).split(statement)
+        in_duckdb_terms(statement, dialect, schema, parameters)
+    return statement
+
+
+@contextmanager
+def _refusing_depth() -> Iterator[None]:
+    try:
+        yield
     except RecursionError:
         raise InvalidRequest(_TOO_DEEP) from None
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 from cachetools import LRUCache, cached
 
 from accountant_server.engines.public_rows import read_public
+from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.accounting.amounts import FREE
 from accountant_server.kernel.accounting.mechanisms import NoiseKind
 from accountant_server.kernel.accounting.pricing import Ask, Quote
@@ -18,7 +19,7 @@ from accountant_server.ledger.callers import Caller
 from accountant_server.outer.inquiry import SplitQuery
 from accountant_server.outer.parts import Release
 from accountant_server.outer.planning import SplitPlan
-from accountant_server.outer.split import split
+from accountant_server.outer.split import read_statement, split
 from accountant_server.service.dataset import Dataset
 from accountant_server.service.paying import Purchase
 from accountant_server.service.questions import QueryTools
@@ -29,6 +30,8 @@ from accountant_server.sql.bounds import plan_bounds
 from accountant_server.sql.planner import QueryOptions, plan_query
 from accountant_server.strategies.choice import OneQuery
 from accountant_server.strategies.proposal import Inquiry, Offer
+from accountant_server.strategies.statistics.population import PopulationQuery
+from accountant_server.strategies.statistics.regression import Regression, plan_regression
 
 _MAX_SUMMARY = 8000
 _NEVER_PRICED = Ask(share=1e-6)
@@ -42,10 +45,16 @@ class Bounds(NamedTuple):
     column: str
 
 
+class Regress(NamedTuple):
+    """In place of SQL: fits the first column of the rows that this selects on the others."""
+
+    sql: str
+
+
 class Statement(NamedTuple):
     """All of a query that its plan depends on."""
 
-    text: str | Bounds
+    text: str | Bounds | Regress
     parameters: tuple[tuple[str, Value | None], ...] = ()
     noise: NoiseKind | None = None
     max_groups: int | None = None
@@ -68,8 +77,13 @@ class Query:
     sandbox: bool = False
 
     def plan(self, dataset: Dataset, caller: Caller, tools: QueryTools) -> Purchase:
-        kind = self.statement.noise or dataset.budget.default_noise
         inquiry, summary = prepare(dataset, self.statement, tools, self.sandbox)
+        return self.purchase(inquiry, summary, dataset, caller, tools)
+
+    def purchase(
+        self, inquiry: Inquiry, summary: str, dataset: Dataset, caller: Caller, tools: QueryTools
+    ) -> Purchase:
+        kind = self.statement.noise or dataset.budget.default_noise
         share, error = self.share, self.max_error
         if self.epsilon is None and share is None and error is None:
             share, error = caller.default_share, caller.default_max_error
@@ -97,8 +111,10 @@ def prepare(
     """The inquiry, and its summary for the journal. A plain aggregate query gives a `OneQuery`."""
     statement = statement._replace(noise=statement.noise or dataset.budget.default_noise)
     _, plan, summary, _ = _prepare(dataset.schema, statement, tools)
+    if isinstance(plan, Regression):
+        return plan, summary
     if isinstance(plan, Aggregation):
-        return OneQuery(plan), summary
+        return (PopulationQuery if statement.population else OneQuery)(plan), summary
 
     def public(table: str, columns: Sequence[str]) -> pa.Table:
         engine = sandbox_of(dataset) if sandbox else tools.sources.engine(dataset, [table])
@@ -110,7 +126,7 @@ def prepare(
 
 class _Prepared(NamedTuple):
     schema: Schema  # kept, so that its id is not given to another
-    plan: Aggregation | SplitPlan
+    plan: Aggregation | Regression | SplitPlan
     summary: str
     groups: int
 
@@ -133,17 +149,31 @@ def _prepare(schema: Schema, statement: Statement, tools: QueryTools) -> _Prepar
         statement.clip,
         statement.group_size,
     )
-    plan: Aggregation | SplitPlan
+    plan: Aggregation | Regression | SplitPlan
+    given = "".join(f"\n-- {name} = {value!r}" for name, value in parameters)
     if isinstance(text, Bounds):
+        _refuse_population(statement)
         plan = plan_bounds(schema, text.table, text.column, options)
         summary = f"suggest bounds for {text.column or 'rows per unit'}"
+    elif isinstance(text, Regress):
+        tree = read_statement(schema, text.sql, statement.dialect, dict(parameters))
+        plan, summary = plan_regression(schema, tree, options), f"-- regress\n{text.sql}{given}"
     else:
-        parts = split(schema, text, statement.dialect, dict(parameters))
+        parts, summary = split(schema, text, statement.dialect, dict(parameters)), text + given
         if isinstance(parts.answer, Release) and not parts.answer.constants:
             plan = plan_query(schema, parts.answer.tree, options)
         else:
+            _refuse_population(statement)
             plan = SplitPlan(schema, parts, options, tools.workers)
-        summary = text + "".join(f"\n-- {name} = {value!r}" for name, value in parameters)
     source_of(schema, plan.tables)  # refuses to mix sources, in a dry run too
     summary = abridged(summary, _MAX_SUMMARY).replace("\0", "\\0")
     return _Prepared(schema, plan, summary, plan.groups)
+
+
+def _refuse_population(statement: Statement) -> None:
+    """The sampling errors of different rows are related, in ways that no outer query follows."""
+    if statement.population:
+        raise InvalidRequest(
+            "Population intervals are for one plain aggregate query. Put a comparison in one row,"
+            " as in AVG(x) FILTER (WHERE a) - AVG(x) FILTER (WHERE b)."
+        )

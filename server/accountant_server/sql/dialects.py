@@ -5,6 +5,7 @@ integers, and a few things that differ silently. Those are put right here, or re
 """
 
 import contextlib
+import logging
 from collections.abc import Callable, Mapping
 
 from sqlglot import exp
@@ -15,6 +16,8 @@ from sqlglot.optimizer.qualify import qualify
 from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.schema import Schema, Value
 from accountant_server.sql.parsing import parse_fragment, shown, typed_as, unsupported
+
+logging.getLogger("sqlglot").setLevel(logging.ERROR)  # it warns of malformed SQL by quoting it
 
 _MOST_COPIED = 20_000  # nodes, as a translation may repeat an argument
 _TYPES = {"bool": "BOOLEAN", "int": "BIGINT", "float": "DOUBLE", "str": "TEXT"}

@@ -4,12 +4,12 @@ from functools import cache, partial
 
 import numpy as np
 
-from accountant_server.answers.result import ResultColumn
+from accountant_server.answers.result import Result, ResultColumn
 from accountant_server.errors import InvalidRequest
 from accountant_server.rpc.messages.common import NOISE_KINDS, encoding_as, noise_kind
 from accountant_server.service.core import Service
 from accountant_server.service.paying import QueryAnswer
-from accountant_server.service.querying import Bounds, Query, Statement
+from accountant_server.service.querying import Bounds, Query, Regress, Statement
 from accountant_server.service.reading import column_type
 from accountant_server.service.request import Encoding, Request
 from privacy_accountant.results import optional
@@ -33,7 +33,11 @@ def answer_query(service: Service, credential: str, message: pb.QueryRequest) ->
         message.dry_run,
         message.sandbox,
     )
-    query = Query(
+    return service.path.ask(request, query_of(message))
+
+
+def query_of(message: pb.QueryRequest) -> Query:
+    return Query(
         _statement(message),
         optional(message, "epsilon"),
         optional(message, "delta"),
@@ -42,20 +46,21 @@ def answer_query(service: Service, credential: str, message: pb.QueryRequest) ->
         message.fresh,
         message.sandbox,
     )
-    return service.path.ask(request, query)
 
 
 def _statement(message: pb.QueryRequest) -> Statement:
     question = pb.QueryRequest(sql=message.sql, parameters=message.parameters)
-    if question.ByteSize() + message.bounds.ByteSize() > MAX_QUESTION_BYTES:
+    others = message.bounds.ByteSize() + message.regression.ByteSize()
+    if question.ByteSize() + others > MAX_QUESTION_BYTES:
         raise InvalidRequest("The SQL is limited to 64 KiB, and to 256 KiB with its parameters.")
     try:
         parameters = sorted((name, from_value(value)) for name, value in message.parameters.items())
     except ValueError:
         raise InvalidRequest("A date or timestamp parameter is not in ISO 8601 form.") from None
     bounds = optional(message, "bounds")
+    sql = Regress(message.regression.sql) if message.HasField("regression") else message.sql
     return Statement(
-        message.sql if bounds is None else Bounds(bounds.table, bounds.column),
+        sql if bounds is None else Bounds(bounds.table, bounds.column),
         tuple(parameters),
         noise_kind(message.mechanism),
         optional(message, "max_groups"),
@@ -74,8 +79,11 @@ def _encoding(most_bytes: int) -> Encoding[QueryAnswer]:
 
 
 def _encode(most_bytes: int, answer: QueryAnswer) -> bytes:
-    """The planner refuses what it can foresee. Only noisy values tell how long keys are."""
     [result] = answer.results
+    return within_limit(response_of(answer, result).SerializeToString(), most_bytes)
+
+
+def response_of(answer: QueryAnswer, result: Result) -> pb.QueryResponse:
     response = pb.QueryResponse(
         mechanism=NOISE_KINDS[answer.noise], sandbox=answer.sandbox, threshold=result.threshold
     )
@@ -86,7 +94,11 @@ def _encode(most_bytes: int, answer: QueryAnswer) -> bytes:
         response.columns.add(name=name, type=column_type(kind), is_key=is_key, max_error=max_error)
     for column, values in zip(response.columns, result.columns, strict=False):
         _fill(column, values)
-    encoded = response.SerializeToString()
+    return response
+
+
+def within_limit(encoded: bytes, most_bytes: int) -> bytes:
+    """The planner refuses what it can foresee. Only noisy values tell how long keys are."""
     if len(encoded) > most_bytes - _RECEIPT_BYTES:
         raise InvalidRequest(
             f"The answer is past the limit of {most_bytes >> 20} MiB. Ask for fewer columns, or for"
