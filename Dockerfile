@@ -2,7 +2,7 @@ FROM python:3.11-slim AS build
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/accountant \
-    && /opt/accountant/bin/pip install --no-cache-dir -c requirements.lock ".[postgres]"
+    && /opt/accountant/bin/pip install --no-cache-dir -c requirements.lock ".[postgres,stats]"
 
 FROM python:3.11-slim
 COPY --from=build /opt/accountant /opt/accountant

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import stats
 
-DOUBT = 1e-11  # for each of the two rates, so a few dozen bounds all hold but for 1e-9
+DOUBT = 2e-11  # so that a few dozen bounds all hold but for 1e-9
 
 
 def _rate_at_most(hits, trials):
@@ -14,8 +14,9 @@ def _rate_at_most(hits, trials):
 def least_mu(without, with_unit, delta):
     """Each answer is a dict of numbers. A missing entry counts as zero.
 
-    A linear test is fitted on a fifth of the answers, and its error rates are bounded on the rest.
-    Under μ-GDP except with probability δ, no test has TPR > δ + Φ(Φ⁻¹(FPR) + μ).
+    A linear test is fitted on a fifth of the answers, and its rate of error is bounded on the rest.
+    Under μ-GDP except with probability δ, the mean of any test's two rates of error is at least
+    Φ(−μ/2) − δ. A sum of two binomials has thinner tails than one at their mean (Hoeffding 1956).
     """
     fitted = len(without) // 5
     names = sorted({name for side in (without, with_unit) for a in side[:fitted] for name in a})
@@ -32,7 +33,6 @@ def least_mu(without, with_unit, delta):
     direction = np.linalg.solve(covariance, (centres[1] - centres[0]) / scale) / scale
     cut = (centres[0] + centres[1]) / 2 @ direction
 
-    trials = len(without) - fitted
-    false_positives = _rate_at_most(np.sum(absent[fitted:] @ direction > cut), trials)
-    misses = _rate_at_most(np.sum(present[fitted:] @ direction <= cut), trials)
-    return max(0.0, stats.norm.isf(min(misses + delta, 1)) + stats.norm.isf(false_positives))
+    errors = np.sum(absent[fitted:] @ direction > cut) + np.sum(present[fitted:] @ direction <= cut)
+    rate = _rate_at_most(errors, 2 * (len(without) - fitted))
+    return max(0.0, 2 * stats.norm.isf(min(rate + delta, 1)))

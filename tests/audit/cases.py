@@ -41,6 +41,7 @@ class Case(NamedTuple):
     unit: list = OUTLIER
     keyed: bool = False
     partitioned: bool = False
+    crowd: list = CROWD
 
 
 def numbers(answer, label=""):
@@ -105,6 +106,8 @@ JOIN = "SELECT COUNT(*) FROM t AS a JOIN t AS b ON a.person = b.person"
 BUSY = "SELECT COUNT(*) FROM (SELECT person FROM t GROUP BY person HAVING COUNT(*) > 1) AS busy"
 BY_WARD = "SELECT ward, {} FROM t GROUP BY ward"
 BY_CODE = "SELECT code, COUNT(*) FROM t GROUP BY code"
+# At μ = 2 the threshold is about 4.6, and a bin stands out from about 2.8.
+FOUR_SEVENS = CROWD + [row(n, code=7) for n in range(61, 65)]
 OWN_KEY = [row(0, code=7)] * 4
 
 CASES = {
@@ -117,7 +120,10 @@ CASES = {
     "heavy unit": Case(query(BY_WARD.format("COUNT(*)")), HEAVY, keyed=True),
     "heavy unit, sums": Case(query(BY_WARD.format("SUM(x)")), HEAVY, keyed=True),
     "distinct units": Case(query(BY_WARD.format("COUNT(DISTINCT person)")), HEAVY, keyed=True),
-    "private keys": Case(query(BY_CODE), OWN_KEY, keyed=True),
+    "a key of its own": Case(query(BY_CODE), OWN_KEY, keyed=True),
+    "a key at the threshold": Case(
+        query("SELECT DISTINCT code FROM t"), OWN_KEY[:1], crowd=FOUR_SEVENS
+    ),
     "private keys, a common one": Case(query(BY_CODE), HEAVY, keyed=True),
     "join": Case(query(JOIN), HEAVY, keyed=True),
     "subquery": Case(query(BUSY), HEAVY, keyed=True),
@@ -147,7 +153,7 @@ def _run(client, folder, case, there, trials):
     file = budget_only(name, 1e6, unit=unit, partition_by=["site"] if case.partitioned else None)
     client.create_dataset(file + TABLE.format(limit="max_rows_per_unit = 4" * case.keyed))
     rows = folder / f"{name}.parquet"
-    pyarrow.parquet.write_table(pa.Table.from_pylist(CROWD + case.unit * there), rows)
+    pyarrow.parquet.write_table(pa.Table.from_pylist(case.crowd + case.unit * there), rows)
     client.load(name, rows)
     answers = [case.ask(client, name, trial, there) for trial in range(trials)]
 

@@ -1,47 +1,52 @@
 """Faults that the audit must catch. They are patched in here: the product has no switch for any."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 from unittest.mock import patch
 
-from accountant_server.engines import dialect, statements
+from accountant_server.kernel import compile, purse
 from accountant_server.kernel.noise.sampler import Sampler
-from accountant_server.sql import noisy
+from accountant_server.kernel.operators import OPERATORS
 from tests.audit.cases import CASES, audit
 from tests.conftest import connect, in_process
 
 
-def half_the_noise():
+def less_noise(times):
     add_noise = Sampler.add_noise
-    return patch.object(
-        Sampler,
-        "add_noise",
-        lambda self, values, noise: add_noise(self, values, replace(noise, scale=noise.scale / 2)),
-    )
 
+    def weaker(sampler, values, noise, *sources):
+        return add_noise(sampler, values, replace(noise, scale=noise.scale / times), *sources)
 
-def missing_clamp():
-    return patch.dict(dialect.TEMPLATES, clamp="{0}", clamp_float="{0}")
+    return lambda: patch.object(Sampler, "add_noise", weaker)
 
 
 def missing_weight():
-    weighted = statements._Builder._weighted
+    return patch.object(compile._Sums, "_may_pass", lambda _, tally: bool(tally.edges))
 
-    def unweighted(builder, *arguments):
-        builder._all_light = True
-        return weighted(builder, *arguments)
 
-    return patch.object(statements._Builder, "_weighted", unweighted)
+def missing_clamp():
+    """In the front end and in the kernel: either alone would hold."""
+    total, both = compile._Sums._total, ExitStack()
+
+    def unclamped(sums, tally, *rest):
+        return total(sums, tally._replace(bound=2**50), *rest)
+
+    both.enter_context(patch.object(compile._Sums, "_total", unclamped))
+    both.enter_context(patch.dict(OPERATORS["clamp"].sql, duckdb="{0}"))
+    return both
 
 
 def low_key_threshold():
-    return patch.object(noisy, "key_threshold", return_value=0.0)
+    return patch.object(purse, "key_threshold", return_value=0.0)
 
 
+# Each with the case that must show it.
 PLANTED = {
-    "half the noise": (half_the_noise, "count"),
+    "noise 1.5 times too small": (less_noise(1.5), "count"),
     "a missing clamp": (missing_clamp, "sum"),
     "a missing weight": (missing_weight, "heavy unit"),
-    "a low key threshold": (low_key_threshold, "private keys"),
+    "a low key threshold": (low_key_threshold, "a key of its own"),
+    "half the noise on keys": (less_noise(2), "a key at the threshold"),
 }
 
 

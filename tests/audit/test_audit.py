@@ -7,10 +7,12 @@ from tests.audit.planted import PLANTED, audit_with_fault
 
 pytestmark = pytest.mark.extended
 
+TRIALS = 750  # with these, noise 1.5 times too small shows in a count more than 99 times in 100
+
 
 @pytest.mark.parametrize("case", CASES)
 def test_no_request_loses_more_than_it_is_charged(admin, tmp_path, case):
-    found = audit(admin, tmp_path, CASES[case], trials=500)
+    found = audit(admin, tmp_path, CASES[case], trials=TRIALS)
     assert found.least <= found.charged
 
 
@@ -21,5 +23,5 @@ def test_a_count_loses_much_of_what_it_is_charged(admin, tmp_path):
 
 @pytest.mark.parametrize("fault", PLANTED)
 def test_a_planted_fault_is_caught(tmp_path, fault):
-    found = audit_with_fault(tmp_path, fault, trials=2000)
+    found = audit_with_fault(tmp_path, fault, trials=2 * TRIALS)
     assert found.least > found.charged

@@ -145,25 +145,6 @@ def test_values_are_taken_exactly_and_rounded_to_a_float_last(kind, scale, value
     assert sampler_fed(words).add_noise(values, noise).tolist() == expected
 
 
-def test_pooled_draws_are_the_draws_made_one_by_one(kind):
-    draws = [
-        (np.array([1.5, -2.0]), Noise(kind, 0.01)),
-        (np.full((5, 8), 2**60 + 127), Noise(kind, 2)),
-        (np.empty(0), Noise(kind, 1.0)),
-        (np.array(Fraction(1, 3)), Noise(kind, 1e6)),
-    ]
-    alone = Sampler(seeded())
-    for pooled, draw in zip(Sampler(seeded()).add_noise_to_each(draws), draws, strict=True):
-        np.testing.assert_array_equal(pooled, alone.add_noise(*draw), strict=True)
-
-
-def test_draws_of_any_size_and_kind_keep_their_order(kind):
-    shapes = [(3, kind), (20_000, "gaussian"), (2, "laplace"), (1, "gaussian")]
-    draws = [(np.full(size, 100.0 * size), Noise(each, 0.1)) for size, each in shapes]
-    for noisy, (values, _) in zip(Sampler(seeded()).add_noise_to_each(draws), draws, strict=True):
-        assert 0 < np.abs(noisy - values).max() < 1
-
-
 @pytest.mark.parametrize("bad", [math.nan, math.inf, -1e200])
 def test_a_value_that_is_not_finite_is_refused(kind, bad):
     with pytest.raises(InvalidRequest, match="finite"):

@@ -58,12 +58,12 @@ def test_the_price_covers_a_finer_distribution_at_every_epsilon_and_is_tight(run
 def test_the_allowance_for_round_off_is_ample(run):
     steps = run[2]
     step = loss_distribution._one_step(*run)[0]
-    low, high = common.compute_self_convolve_bounds(step._probs, steps, 1e-15)
+    low, high = common.compute_self_convolve_bounds(step.masses, steps, 1e-15)
     spectrum = fft.fft(
-        step._probs.astype(np.longdouble), fft.next_fast_len(max(high - low + 1, step.size))
+        step.masses.astype(np.longdouble), fft.next_fast_len(max(high - low + 1, step.masses.size))
     )
     precise = np.roll(fft.ifft(spectrum**steps).real, -low)[: high - low + 1]
-    error = np.abs(step.self_compose(steps, 1e-15)._probs - precise).sum()
+    error = np.abs(step.composed(steps).masses - precise).sum()
     assert error < loss_distribution.round_off(steps) / 2
 
 

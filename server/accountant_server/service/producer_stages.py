@@ -2,10 +2,13 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
+import numpy as np
+
 from accountant_server.errors import Refusal
-from accountant_server.kernel.noise.sampler import Floats, Sampler
+from accountant_server.kernel.noise.sampler import Floats, Noise, Sampler
 from accountant_server.ledger.commit import Claim, Posting, Stored
 from accountant_server.ledger.outcomes import Outcome
 from accountant_server.service.catalog import Catalog
@@ -67,9 +70,23 @@ class ProducerStages:
         return Priced(call, product.price(datasets, self.pricer, dry_run=call.request.dry_run))
 
     def add_noise(self, priced: list[Priced]) -> list[Noisy]:
-        draws = [each.product.draw for each in priced if each.product.draw]
-        noisy = iter(self.sampler.add_noise_to_each(draws) if draws else ())
-        return [Noisy(call, product, product.draw and next(noisy)) for call, product in priced]
+        """Values with the same noise get it in one call, which costs far less than one each."""
+        alike: dict[Noise, list[Floats]] = {}
+        for values, noise in (each.product.draw for each in priced if each.product.draw):
+            alike.setdefault(noise, []).append(values)
+        noisy = {}
+        for noise, parts in alike.items():
+            drawn, ends = (
+                self.sampler.add_noise(np.concatenate(parts), noise),
+                accumulate(map(len, parts)),
+            )
+            noisy[noise] = iter(
+                [drawn[end - len(part) : end] for part, end in zip(parts, ends, strict=True)]
+            )
+        return [
+            Noisy(c, product, product.draw and next(noisy[product.draw[1]]))
+            for c, product in priced
+        ]
 
     def finish(self, noisy: Noisy) -> Finished | bytes:
         """A dry run ends here. Any other answer is seen only as the commit stores it."""

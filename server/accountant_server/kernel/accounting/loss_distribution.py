@@ -25,6 +25,20 @@ _FINEST_GRID = 1e-6
 _TAIL_MASS = 1e-15
 
 
+class _Distribution(NamedTuple):
+    grid: float
+    first: int  # the loss of `masses[0]`, in steps of the grid
+    masses: NDArray[np.float64]
+    infinite: float  # the chance of an infinite loss
+
+    def composed(self, steps: int) -> "_Distribution":
+        from dp_accounting.pld import common
+
+        shift, masses = common.self_convolve(self.masses, steps, _TAIL_MASS)
+        infinite = _TAIL_MASS - math.expm1(steps * math.log1p(-self.infinite))
+        return _Distribution(self.grid, self.first * steps + shift, np.asarray(masses), infinite)
+
+
 class _Tests(NamedTuple):
     power: NDArray[np.float64]  # the chance of saying "present" when the unit is
     log_size: NDArray[np.float64]  # the log of that chance when it is not
@@ -100,33 +114,36 @@ def round_off(steps: int) -> float:
 def _tests_of(rate: float, multiplier: float, steps: int) -> _Tests:
     powers, log_sizes, certain = [], [], 0.0
     for step in _one_step(rate, multiplier, steps):
-        run = step.self_compose(steps, _TAIL_MASS)
-        # The library has no public view of a distribution's masses; its version is pinned.
-        losses = (run._lower_loss + np.arange(run.size)) * run._discretization
-        useful = (losses > 0) & (run._probs > 0)
-        losses, masses = losses[useful][::-1], run._probs[useful][::-1]
-        unseen = run._infinity_mass + round_off(steps)
+        run = step.composed(steps)
+        losses = (run.first + np.arange(len(run.masses))) * run.grid
+        useful = (losses > 0) & (run.masses > 0)
+        losses, masses = losses[useful][::-1], run.masses[useful][::-1]
+        unseen = run.infinite + round_off(steps)
         powers.append(unseen + np.cumsum(masses))
         log_sizes.append(np.logaddexp.accumulate(np.log(masses) - losses))
         certain = max(certain, unseen)
     return _Tests(np.concatenate(powers), np.concatenate(log_sizes), certain)
 
 
-def _one_step(rate: float, multiplier: float, steps: int) -> list[Any]:
+def _one_step(rate: float, multiplier: float, steps: int) -> list[_Distribution]:
     """One step's distributions, for removing and for adding a unit, on a grid whose size is
     known to be bounded before anything is composed. A coarser grid only raises the price."""
-    from dp_accounting.pld import common, privacy_loss_distribution  # slow to import
+    from dp_accounting.pld import common, privacy_loss_mechanism  # slow to import
 
+    kinds = privacy_loss_mechanism.AdjacencyType
+    curves = [
+        privacy_loss_mechanism.GaussianPrivacyLoss(
+            multiplier, sampling_prob=rate, adjacency_type=kind
+        )
+        for kind in (kinds.REMOVE, kinds.ADD)
+    ]
     reach = (10 + 0.5 / multiplier) / multiplier  # the library cuts the noise off near 10σ
     width = math.log1p(rate * math.expm1(reach)) - math.log1p(rate * math.expm1(-reach))
     spread = min(rate * math.sqrt(math.expm1(multiplier**-2)), 1 / multiplier)
     grid = max(spread / 30, width / _MOST_STEP_POINTS, _FINEST_GRID)
     for coarser in (1, 4, 16):
-        step = privacy_loss_distribution.from_gaussian_mechanism(
-            multiplier, sampling_prob=rate, value_discretization_interval=grid * coarser
-        )
-        sides = [_trimmed(side.to_dense_pmf()) for side in (step._pmf_remove, step._pmf_add)]
-        spans = [common.compute_self_convolve_bounds(s._probs, steps, _TAIL_MASS) for s in sides]
+        sides = [_connect_the_dots(curve, grid * coarser) for curve in curves]
+        spans = [common.compute_self_convolve_bounds(s.masses, steps, _TAIL_MASS) for s in sides]
         if all(high - low < _MOST_RUN_POINTS for low, high in spans):
             return sides
     raise InvalidRequest(
@@ -135,13 +152,21 @@ def _one_step(rate: float, multiplier: float, steps: int) -> list[Any]:
     )
 
 
-def _trimmed(step: Any) -> Any:
-    """Rounding leaves a step with a mass a little over 1, which many steps would compound.
+def _connect_the_dots(curve: Any, grid: float) -> _Distribution:
+    """The distribution whose δ is linear in e^ε between the true curve's values on the grid.
 
-    Taking the excess from the lowest losses leaves δ(ε) as it was above them, and makes it a chord
-    from δ(−∞) = 1 below. The true curve is convex in e^ε, so it stays under that chord.
+    The true curve is convex in e^ε, so it stays under those chords (Doroshenko et al. 2022). The
+    mass at a point is e^ε times the change of slope there. Rounding leaves a total a little over
+    1, which many steps would compound; taking the excess from the lowest losses makes one more
+    chord, from δ(−∞) = 1.
     """
-    excess = max(math.fsum(step._probs) + step._infinity_mass - 1, 0)
-    below = np.cumsum(step._probs) - step._probs
-    step._probs = step._probs - np.clip(excess - below, 0, step._probs)
-    return step
+    ends = curve.connect_dots_bounds()
+    first, last = math.floor(ends.epsilon_lower / grid), math.ceil(ends.epsilon_upper / grid)
+    deltas = np.minimum.accumulate(curve.get_delta_for_epsilon(np.arange(first, last + 1) * grid))
+    falls = np.diff(deltas)
+    masses = (np.append(falls, 0) - np.append(0, falls) * math.exp(grid)) / math.expm1(grid)
+    masses[0] += 1 - deltas[0]
+    masses = np.maximum(masses, 0)
+    excess = max(math.fsum(masses) + deltas[-1] - 1, 0)
+    masses -= np.clip(excess - (np.cumsum(masses) - masses), 0, masses)
+    return _Distribution(grid, first, masses, deltas[-1])

@@ -19,7 +19,6 @@ from scipy.special import ndtri
 from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.accounting import limits
 from accountant_server.kernel.accounting.mechanisms import (
-    NOISE_KINDS,
     SCALE_NAMES,
     NoiseKind,
     check_noise_kind,
@@ -31,7 +30,6 @@ Floats = NDArray[np.float64]
 
 _GRID_BITS = 13  # a scale is at least 2¹² grid steps, and fewer than 2¹³
 _CHUNK = 2**13  # the temporaries of one pass stay in the processor's cache
-_LARGEST_POOLED = 256
 _LARGEST_VALUE = 1e150  # so that value / g stays finite
 # The noise is under 37 scales, so under 2¹⁹ steps. This allows it a relative error of 2⁻⁴⁰,
 # a thousand times what `ndtri` and `log` are known to make.
@@ -88,46 +86,12 @@ class Sampler:
             noisy[chunk] = self._perturb(flat[chunk], noise.kind, noise.scale, grid, sources[chunk])
         return noisy.reshape(values.shape)
 
-    def add_noise_to_each(self, draws: Sequence[tuple[NDArray[Any], Noise]]) -> list[Floats]:
-        """As `add_noise` on each, with one pass over all the small draws of a kind."""
-        if len(draws) == 1:
-            return [self.add_noise(*draws[0])]
-        noisy: dict[int, Floats] = {}
-        pools: dict[NoiseKind, list[int]] = {kind: [] for kind in NOISE_KINDS}
-        for index, (values, noise) in enumerate(draws):
-            if values.size > _LARGEST_POOLED:
-                noisy[index] = self.add_noise(values, noise)
-            else:
-                pools[noise.kind].append(index)
-        for kind, pool in pools.items():
-            if pool:
-                pooled = self._perturb_pool(kind, [draws[index] for index in pool])
-                noisy.update(zip(pool, pooled, strict=True))
-        return [noisy[index] for index in range(len(draws))]
-
-    def _perturb_pool(
-        self, kind: NoiseKind, draws: list[tuple[NDArray[Any], Noise]]
-    ) -> list[Floats]:
-        arrays = [values for values, _ in draws]
-        sizes = [values.size for values in arrays]
-        # Left to itself, numpy would round large integers to join them to floats.
-        mixed = len({values.dtype for values in arrays}) > 1
-        flat = np.concatenate(arrays, axis=None, dtype=object if mixed else None)
-        scales = np.array([noise.scale for _, noise in draws], dtype=np.float64).repeat(sizes)
-        grids = np.ldexp(1.0, np.frexp(scales)[1] - _GRID_BITS)
-        noisy = self._perturb(flat, kind, scales, grids)
-        pieces, start = [], 0
-        for values, size in zip(arrays, sizes, strict=True):
-            pieces.append(noisy[start : start + size].reshape(values.shape))
-            start += size
-        return pieces
-
     def _perturb(
         self,
         values: NDArray[Any],
         kind: NoiseKind,
-        scale: float | Floats,
-        grid: float | Floats,
+        scale: float,
+        grid: float,
         sources: Sequence[RandomBytes] = (),
     ) -> Floats:
         floats = values.astype(np.float64, copy=False)
@@ -139,7 +103,7 @@ class Sampler:
         rest -= whole
         wide_wholes = {}
         for index in _not_floats(values, floats):
-            numerator, denominator = _in_steps(values.item(index), _at(grid, index))
+            numerator, denominator = _in_steps(values.item(index), grid)
             wide_wholes[index], remainder = divmod(numerator, denominator)
             rest[index] = remainder / denominator
 
@@ -152,9 +116,8 @@ class Sampler:
         for index, wide in wide_wholes.items():
             total[index] = float(wide + int(steps[index]))
         for index in undecided:
-            step = _at(grid, index)
-            centre = Fraction(*_in_steps(values.item(index), step))
-            spread, word = Fraction(_at(scale, index) / step), int(words[index]) % 2**64
+            centre = Fraction(*_in_steps(values.item(index), grid))
+            spread, word = Fraction(scale / grid), int(words[index]) % 2**64
             more = sources[index] if sources else self._random_bytes
             total[index] = float(round_exactly(kind, centre, spread, word, more))
         total *= grid
@@ -162,7 +125,7 @@ class Sampler:
 
 
 def round_quickly(
-    kind: NoiseKind, rest: Floats, spread: float | Floats, words: NDArray[np.int64]
+    kind: NoiseKind, rest: Floats, spread: float, words: NDArray[np.int64]
 ) -> tuple[Floats, list[int]]:
     """round(rest + spread · Z) in floats, and the indices at which that is not certain.
 
@@ -193,7 +156,3 @@ def _not_floats(values: NDArray[Any], floats: Floats) -> list[int]:
 def _in_steps(value: float | Fraction, grid: float) -> tuple[int, int]:
     (numerator, denominator), (step, per) = value.as_integer_ratio(), grid.as_integer_ratio()
     return numerator * per, denominator * step
-
-
-def _at(each_or_all: float | Floats, index: int) -> float:
-    return float(each_or_all[index] if isinstance(each_or_all, np.ndarray) else each_or_all)
