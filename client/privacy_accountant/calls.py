@@ -9,7 +9,7 @@ import math
 import random
 import time
 from collections.abc import Callable, Coroutine, Generator
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
 
 import grpc
 from google.protobuf.descriptor_pb2 import ServiceDescriptorProto
@@ -21,9 +21,6 @@ import privacy_accountant.errors as errors
 import privacy_accountant.transport as transport
 from privacy_accountant.transport import FilePath
 from privacy_accountant.v1 import access_pb2, accountant_pb2, admin_pb2
-
-if TYPE_CHECKING:
-    from privacy_accountant.client import AsyncClient, Client
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -50,14 +47,22 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
 _JITTER = random.SystemRandom()  # leaves a caller's seeded generator alone
 
 
+class Blocking:
+    """Marks the client whose operations return their results."""
+
+
+class Awaiting:
+    """Marks the client whose operations are coroutines."""
+
+
 class Operation(Protocol[_Arguments, _Returned]):
     """A method that returns its result on a Client, and a coroutine on an AsyncClient."""
 
     @overload
-    def __get__(self, client: "Client", owner: type) -> Callable[_Arguments, _Returned]: ...
+    def __get__(self, client: Blocking, owner: type) -> Callable[_Arguments, _Returned]: ...
     @overload
     def __get__(
-        self, client: "AsyncClient", owner: type
+        self, client: Awaiting, owner: type
     ) -> Callable[_Arguments, Coroutine[Any, Any, _Returned]]: ...
     @overload
     def __get__(self, client: None, owner: type) -> Callable[..., Any]: ...

@@ -8,7 +8,7 @@ from typing import Any, Self
 import grpc
 
 from privacy_accountant.audit_methods import AuditMethods
-from privacy_accountant.calls import Steps, methods_of
+from privacy_accountant.calls import Awaiting, Blocking, Steps, methods_of
 from privacy_accountant.dataset_methods import DatasetMethods
 from privacy_accountant.methods import Methods
 from privacy_accountant.query_methods import QueryMethods
@@ -19,7 +19,7 @@ class _AllMethods(QueryMethods, Methods, DatasetMethods, TokenMethods, AuditMeth
     pass
 
 
-class Client(_AllMethods):
+class Client(_AllMethods, Blocking):
     """A connection to the service. Threads may share it."""
 
     def _open(self) -> None:
@@ -52,7 +52,7 @@ class Client(_AllMethods):
         self.close()
 
 
-class AsyncClient(_AllMethods):
+class AsyncClient(_AllMethods, Awaiting):
     """The methods of Client as coroutines. It belongs to the event loop of its first call."""
 
     def _open(self) -> None:

@@ -29,8 +29,8 @@ PUBLIC = pa.table({"k": [1] * 100, "label": [f"label {at}" for at in range(100)]
 
 
 def dataset_file(name):
-    """The budget is large only so that it lasts: each query names a small epsilon of its own."""
-    return budget_only(name, 1000.0, unit='["u"]') + TABLES
+    """The budget is large only so that it lasts: each query names an epsilon of its own."""
+    return budget_only(name, 1e4, unit='["u"]') + TABLES
 
 
 def unit_rows(numbers, incomes):
@@ -104,19 +104,26 @@ PROBES = {
         f"{COUNT} t JOIN p ON k = CASE WHEN u = {TARGET} THEN 1 END"
         f" WHERE {_likes(24, 'CONCAT(note, label)')}"
     ),
-    "patterns and a median": Probe(f"SELECT MEDIAN(income) FROM t WHERE u = {TARGET} AND ({_likes(28)})"),
-    "a self-join, and a unit past the limit": Probe(f"{COUNT} t a JOIN t b USING (u)", 1_000_000, 6),
+    "patterns and a median": Probe(
+        f"SELECT MEDIAN(income) FROM t WHERE u = {TARGET} AND ({_likes(28)})"
+    ),
+    "a self-join, and a unit past the limit": Probe(
+        f"{COUNT} t a JOIN t b USING (u)", 1_000_000, 6
+    ),
     "a filter that only an outlier passes": Probe(f"{COUNT} t WHERE income > 90000", 1_000_000),
     "a join whose side is otherwise empty": Probe(
         f"{COUNT} t a JOIN (SELECT DISTINCT u FROM t WHERE income > 90000) b USING (u)", 1_000_000
     ),
     "an outer join whose side is otherwise empty": Probe(
-        f"SELECT COUNT(b.u) FROM t a LEFT JOIN {ONLY_TARGET} b ON a.u = b.u AND a.site = b.site", 200_000
+        f"SELECT COUNT(b.u) FROM t a LEFT JOIN {ONLY_TARGET} b ON a.u = b.u AND a.site = b.site",
+        200_000,
     ),
     "a public join that only one unit matches": Probe(
         f"{COUNT} t JOIN p ON k = CASE WHEN u = {TARGET} THEN 1 END"
     ),
-    "private keys of one unit": Probe(f"SELECT income, COUNT(*) FROM {ONLY_TARGET} GROUP BY income"),
+    "private keys of one unit": Probe(
+        f"SELECT income, COUNT(*) FROM {ONLY_TARGET} GROUP BY income"
+    ),
     "the only unit past the limit, with 100,000 rows": Probe(
         "SELECT site, MEDIAN(income) FROM t GROUP BY site", own_rows=100_000
     ),
@@ -125,13 +132,17 @@ PROBES = {
         own_rows=80,
     ),
     "the most arithmetic on a fourfold join": Probe(
-        lambda size: f"{COUNT} {FOUR} WHERE CASE WHEN u = {TARGET}"
-        f" THEN {_sums(size, 'a.income + d.income')} END",
+        lambda size: (
+            f"{COUNT} {FOUR} WHERE CASE WHEN u = {TARGET}"
+            f" THEN {_sums(size, 'a.income + d.income')} END"
+        ),
         rows=2000,
     ),
     "the most text functions that are accepted": Probe(
-        lambda size: f"{COUNT} t WHERE CASE WHEN u = {TARGET}"
-        f""" THEN {_nested(f"CONCAT(LEFT(note, 4), '{'é' * size}')", 3)} END = 'x'""",
+        lambda size: (
+            f"{COUNT} t WHERE CASE WHEN u = {TARGET}"
+            f""" THEN {_nested(f"CONCAT(LEFT(note, 4), '{'é' * size}')", 3)} END = 'x'"""
+        ),
         own_rows=80,
     ),
 }

@@ -24,7 +24,7 @@ from privacy_accountant import AccountantError
 from tests.audit.probes import PROBES, dataset_file
 from tests.harness import ServerProcess
 
-EPSILON = 0.1  # about 1.3% of a budget of 1
+EPSILON = 2.0  # more than an analyst would have, which makes holds short and a signal easier to see
 COPIES = 4  # of each dataset: where one happens to lie in memory also changes its time a little
 SIDES = {"absent": False, "present": True, "control": False}
 
@@ -95,7 +95,11 @@ def main(runs=400, release=None, words=()):
     verdicts = []
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        with released_server(release, folder) if release else ServerProcess(folder / "home") as server:
+        with (
+            released_server(release, folder)
+            if release
+            else ServerProcess(folder / "home") as server
+        ):
             for name, probe in PROBES.items():
                 if not all(word in name for word in words):
                     continue

@@ -46,7 +46,12 @@ def run(engine, plan, *, shortcuts=True):
 
 
 def groups_in(batches):
-    return {group for batch in batches for group in zip(*batch.keys, strict=True)}
+    return {
+        group
+        for batch in batches
+        for group, sums in zip(zip(*batch.keys, strict=True), batch.sums, strict=True)
+        if sums.any()
+    }
 
 
 def sums_of(*runs):

@@ -80,7 +80,12 @@ def test_engines_agree_with_the_evaluator_and_with_the_derived_range(store):
             plan = Plan(SCAN, every_row, (column(0, "int"), *some), None)
             batches = read_batches(reader, check(reader.schema, plan, reader.fan_out))
             found = sorted(
-                (row for batch in batches for row in zip(*batch.keys, strict=True)),
+                (
+                    row
+                    for batch in batches
+                    for row in zip(*batch.keys, strict=True)
+                    if row[0] is not None
+                ),
                 key=lambda row: row[0],
             )
             for node, values in zip(some, list(zip(*found, strict=True))[1:], strict=True):

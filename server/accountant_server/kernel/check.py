@@ -21,7 +21,7 @@ _SEAL = object()
 # Nanoseconds, for the bound on what one unit's values can add to the time of a query.
 _GROUPING = 10  # for a row
 _STARTING = 400  # for an operator that would otherwise have had no row to run on
-_SELECTING = 2000  # for each of a unit's private keys
+_SELECTING = 5000  # for each of a unit's private keys
 _LIVE_SLOWDOWN = 10  # those engines interpret a row at a time
 _ROWS_JUDGED = 1000  # a unit with more rows than this takes as long to read as to compute on
 

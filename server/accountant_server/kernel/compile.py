@@ -43,6 +43,8 @@ def compile_plan(
         sql = select(same(*groups) | totals, f"({sql}) s", group=groups)
     if checked.plan.listed is None:  # rows that are not live must not offer their keys
         sql = select(same("*"), f"({sql}) s", " OR ".join(f"{name} <> 0" for name in sums))
+        # One row that adds nothing, so that the same code reads the result whether it has any key.
+        sql += f" UNION ALL SELECT {', '.join(['NULL'] * len(groups) + ['0'] * len(sums))}"
     return writer.common_tables() + sql
 
 

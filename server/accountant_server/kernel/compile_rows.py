@@ -284,6 +284,7 @@ class RowWriter:
         units = list(zip(left.unit, self.unit_of(right), strict=True)) if right.unit else []
         found = self.name()
         equal, added, matches = [f"{a} = {b}" for a, b in units], {found: right.live}, condition
+        may_pair = right.live
         for (a, b), (_, key) in zip(pairs, join.equal, strict=True):
             if not right.unit:
                 equal.append(f"{a} = {b}")
@@ -291,7 +292,13 @@ class RowWriter:
                 zero = dialect.literal(_ZEROS.get(key.type, 0), key.type)
                 added[filled := self.name()] = f"COALESCE({b}, {zero})"
                 equal.append(f"{a} = {filled}")
-                matches = _both(f"{b} IS NOT NULL", matches)
+                may_pair = _both(may_pair, f"{b} IS NOT NULL")
+        if right.unit and _both(left.live, may_pair) != "TRUE":
+            # `ownership` counts live rows with keys, so no others may meet in the hash table.
+            added[side := self.name()] = f"CASE WHEN {may_pair} THEN 1 ELSE 2 END"
+            own = f"CASE WHEN {left.live} THEN 1 ELSE 0 END"
+            left = left._replace(sql=extended(left.sql, {(probe := self.name()): own}))
+            equal.append(f"{probe} = {side}")
         sql = extended(right.sql, added)
         if join.kind == "inner":
             live = _both(left.live, found, matches)

@@ -35,7 +35,8 @@ TYPE_RANGES: dict[ColumnType, ValueRange] = {
     "bool": ValueRange(0.0, 1.0),
     "text": ValueRange(math.nan, math.nan),
     "date": ValueRange(float(FIRST_DAY), float(LAST_DAY)),
-    "timestamp": ValueRange(float(FIRST_DAY * DAY), float((LAST_DAY + 1) * DAY)),
+    # `facts.is_in_calendar` lets one start a moment early.
+    "timestamp": ValueRange(float(FIRST_DAY * DAY - 2000), float((LAST_DAY + 1) * DAY)),
 }
 
 

@@ -67,7 +67,10 @@ def gather(checked: Checked, batches: Iterable[Batch], groups: Keys | None) -> l
         columns: Iterable[Iterable[Any]] = batch.keys
         if groups is not None:
             columns = [zip(*batch.keys, strict=True)]
-        places, known = np.zeros(len(batch.sums), np.int64), (batch.bins >= 0) & (batch.bins < bins)
+        places, known = (
+            np.zeros(len(batch.sums), np.int64),
+            (batch.bins >= 0) & (batch.bins < bins) & batch.sums.any(axis=1).astype(bool),
+        )
         for listed, column in zip(lists, columns, strict=True):
             found = np.fromiter(map(listed.get, column, repeat(-1)), np.int64, len(places))
             places, known = places * len(listed) + found, known & (found >= 0)
