@@ -165,9 +165,11 @@ class _Run:
         columns = result.columns
         if release.lists_values and not query.selects_keys:
             columns = _occurring(query, columns)
-        is_independent = len(query.presentation.grouping_sets) == 1 and not proposal.shared
+        running = getattr(result, "running", {})
+        is_independent = len(query.presentation.grouping_sets) == 1
+        is_independent &= not (proposal.shared or running)
         spreads = [each.max_error if is_independent else None for each in result.headings]
-        self.noisy[release] = NoisyResult(columns, spreads, getattr(result, "running", {}))
+        self.noisy[release] = NoisyResult(columns, spreads, running)
 
     def columns(self, query: Release | OuterQuery) -> Sequence[ResultColumn]:
         if isinstance(query, Release):

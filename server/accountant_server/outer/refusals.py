@@ -120,6 +120,8 @@ def stopped(reply: Reply, query: exp.Expr, session: Session) -> InvalidRequest:
                 f"The answer is past the limit of {MAX_GROUPS:,} rows, {MAX_OUTPUTS:,} columns or"
                 f" {workers.answer_bytes >> 20} MiB. Add LIMIT, or ask for fewer columns."
             )
+        case _ if "max_expression_depth" in reply.detail:
+            text = "The query is nested too deeply. Simplify it."
         case _:
             said = reply.detail.partition("Candidate functions")[0]
             lines = [line.strip() for line in said.splitlines() if "__" not in line]

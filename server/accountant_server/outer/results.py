@@ -91,11 +91,9 @@ class Shape:
             low, high = (values if end is None else end for end in (column.low, column.high))
             cells = np.arange(rows) + (number * MAX_OUTPUTS + place) * CELLS_PER_COLUMN
             running = result.running.get(place)
-            parts = [low, high, None, None, running]
-            if running is not None:
-                parts[2] = np.minimum(values - low, high - values)
-            elif spread is not None:
-                parts[2:4] = np.full(rows, spread), cells
+            # A side of the interval may allow for a bias too, which no sum makes any smaller.
+            own = np.minimum(np.minimum(values - low, high - values), spread or np.inf)
+            parts = [low, high, own, None if spread is None else cells, running]
             for (name, type), part in zip(self._hidden(place).items(), parts, strict=False):
                 known = pa.nulls(rows) if part is None else pa.array(part, mask=column.nulls)
                 arrays[name] = known.cast(ARROW_TYPES[type])

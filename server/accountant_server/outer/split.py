@@ -137,8 +137,9 @@ class _Splitter:
                 refusals.check_private_from(block)
                 self._take_constants(block)
             if block.is_release:
-                release = self._take_release(block)
-                if block.select is statement and not is_probe:
+                is_answer = block.select is statement and not is_probe
+                release = self._take_release(block, is_answer)
+                if is_answer:
                     return Split(release)
                 become(block.select, exp.select("*").from_(release.name))
         return Split(self._outer_query(statement, is_probe), is_probe)
@@ -175,10 +176,10 @@ class _Splitter:
             self._constants[key] = Constant(f"constant {len(self._constants)}", outer, is_list)
         return typed_as(exp.Placeholder(this=self._constants[key].name), typed)
 
-    def _take_release(self, block: Block) -> Release:
+    def _take_release(self, block: Block, is_answer: bool) -> Release:
         if block.correlations:
             raise refusals.correlated_release(block)
-        alone = len(self._survey.blocks) == 1
+        alone = len(self._survey.blocks) == 1 and is_answer  # most queries, so it is kept quick
         key = "" if alone else spelling(block.select)
         if key not in self._releases:
             if len(self._releases) >= MAX_RELEASES:
@@ -186,7 +187,7 @@ class _Splitter:
                     f"The query is past the limit of {MAX_RELEASES} SELECTs that aggregate private"
                     " rows. Put several aggregates in one, each with FILTER (WHERE …)."
                 )
-            tree = block.select.copy() if alone else self._with_ctes(block.select)
+            tree = block.select if alone else self._with_ctes(block.select)
             names = {part.name for part in tree.find_all(exp.Placeholder)}
             totals = [(window, total) for of, window, total in self._running_totals if of is block]
             for window, _ in totals:

@@ -122,6 +122,7 @@ def main(descriptor: int, memory_bytes: int) -> None:
     if sys.platform == "linux" and (hard == resource.RLIM_INFINITY or most < hard):
         resource.setrlimit(resource.RLIMIT_DATA, (most, most))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    sys.setrecursionlimit(5000)  # for the JSON of the deepest expression that DuckDB takes
     try:
         _serve(Connection(descriptor))
     except (EOFError, ConnectionError):
