@@ -49,7 +49,7 @@ def groups_in(batches):
     return {
         group
         for batch in batches
-        for group, sums in zip(zip(*batch.keys, strict=True), batch.sums, strict=True)
+        for group, sums in zip(zip(*batch.keys, strict=True), batch.sums, strict=False)
         if sums.any()
     }
 

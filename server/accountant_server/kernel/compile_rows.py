@@ -296,7 +296,7 @@ class RowWriter:
         if right.unit and _both(left.live, may_pair) != "TRUE":
             # `ownership` counts live rows with keys, so no others may meet in the hash table.
             added[side := self.name()] = f"CASE WHEN {may_pair} THEN 1 ELSE 2 END"
-            own = f"CASE WHEN {left.live} THEN 1 ELSE 0 END"
+            own = f"CASE WHEN {left.live} AND {left.unit[0]} IS NOT NULL THEN 1 ELSE 0 END"
             left = left._replace(sql=extended(left.sql, {(probe := self.name()): own}))
             equal.append(f"{probe} = {side}")
         sql = extended(right.sql, added)

@@ -81,6 +81,9 @@ class _Commit:
                 if isinstance(stoppage := transaction.stopped.get(dataset), Unavailable):
                     return stoppage  # the earlier outcome's mark may not have been written
             return Stored(earlier, is_own=False) if earlier else Stale()
+        for dataset in claim.datasets if claim.replaces else ():
+            if dataset in transaction.unmarked:  # its debit may have left no mark
+                return transaction.stopped[dataset]
         if self._is_stale(claim):
             return Stale()
         for debit in claim.debits:

@@ -243,6 +243,8 @@ class QueryStages:
         return outcome.body
 
     def _answer_for_free(self, priced: Priced) -> bytes:
+        if priced.question.reads_rows:
+            raise RuntimeError("rows must be paid for")
         with priced.question.open() as measure:
             ending = attempt(priced.call.request, measure, secrets.token_bytes(32)).ending
         if isinstance(ending, bytes):
