@@ -4,13 +4,25 @@ import argparse
 import re
 from pathlib import Path
 
-from benchmarks import against_duckdb, against_peers, features, growth, live, releases, savings
+from benchmarks import (
+    against_duckdb,
+    against_peers,
+    appends,
+    drivers,
+    features,
+    growth,
+    live,
+    releases,
+    savings,
+)
 from benchmarks.chart import draw
 
 PAGE, CHART = Path("docs/benchmarks.md"), Path("docs/images/benchmarks.svg")
 SECTIONS = {
     "peers": against_peers.run,
     "duckdb": against_duckdb.run,
+    "appends": appends.run,
+    "drivers": drivers.run,
     "releases": releases.run,
     "journal": growth.journal,
     "cells": growth.cells,

@@ -12,10 +12,10 @@ from subprocess import PIPE
 import numpy as np
 
 from accountant_server.kernel.noise.sampler import Noise, Sampler
-from benchmarks.results import Comparison, Section, compared, figures, table
+from benchmarks.results import Comparison, Section, compared, figures, milliseconds, ratio_of, table
 from benchmarks.service import bench, events_file
 from benchmarks.timing import Timing, in_turns, measure
-from benchmarks.workload import COUNT, GROUPED_MEAN, NOISE_SAMPLES, PER_USER_SUM, QUERIES, events
+from benchmarks.workload import COUNT, NOISE_SAMPLES, PER_USER_SUM, QUERIES, events
 
 PEERS = {
     "SmartNoise SQL": ("smartnoise", "smartnoise-sql==1.0.10"),
@@ -45,7 +45,9 @@ def _peer(module: str, requirement: str, rows: int) -> Iterator[Peer]:
         yield time_it
 
 
-def _queries(size: str, peers: Mapping[str, Peer]) -> Iterator[tuple[Comparison, Comparison, Row]]:
+def _queries(
+    size: str, peers: Mapping[str, Peer]
+) -> Iterator[tuple[Comparison, Comparison, Row, Row]]:
     """Every peer is timed once. The fastest then takes turns with the service."""
     with bench() as ours:
         for dataset in ("rows", "users"):
@@ -54,16 +56,25 @@ def _queries(size: str, peers: Mapping[str, Peer]) -> Iterator[tuple[Comparison,
         for query, sql in QUERIES.items():
             each = {name: peer(query) for name, peer in peers.items()}
             fastest = min(each, key=each.__getitem__)
-            timing, theirs, calibrated = in_turns(
-                partial(ours.query, "users" if query == PER_USER_SUM else "rows", sql),
+            ask = partial(ours.query, "users" if query == PER_USER_SUM else "rows")
+            seen, unseen, stored, theirs, calibrated = in_turns(
+                partial(ask, sql),
+                partial(ask, sql.replace("FROM events", "FROM events WHERE uid <> ?")),
+                partial(ask, sql, fresh=False),
                 partial(peers[fastest], query),
                 partial(peers["OpenDP"], f"calibrated {query}"),
             )
             work = f"{query}, {size} rows"
-            target = 2 if size == "1M" and query in (GROUPED_MEAN, PER_USER_SUM) else None
             yield (
-                Comparison(work, timing, fastest, theirs, 10),
-                Comparison(work, timing, CALIBRATED, calibrated, target),
+                Comparison(work, seen, fastest, theirs),
+                Comparison(work, seen, CALIBRATED, calibrated),
+                [
+                    work,
+                    milliseconds(unseen.seconds),
+                    ratio_of(Comparison(work, unseen, fastest, theirs)),
+                    milliseconds(stored.seconds),
+                    ratio_of(Comparison(work, stored, CALIBRATED, calibrated)),
+                ],
                 [work, *map(figures, each.values())],
             )
 
@@ -78,10 +89,13 @@ def run() -> Section:
             results += _queries(size, peers)
             if size == "10k":
                 their_noise = peers["OpenDP"]("noise")
-    fastest, calibrated, every_peer = zip(*results, strict=True)
+    fastest, calibrated, others, every_peer = zip(*results, strict=True)
 
     sampler, zeros = Sampler(), np.zeros(NOISE_SAMPLES)
     noise = measure(lambda: sampler.add_noise(zeros, Noise("gaussian", 100.0)))
     work = f"{NOISE_SAMPLES:,} exact Gaussian samples, in process"
-    section = compared([*fastest, *calibrated, Comparison(work, noise, "OpenDP", their_noise, 100)])
-    return section._replace(table=f"{section.table}\n\n{table(['Work', *PEERS], every_peer)}")
+    section = compared([*fastest, *calibrated, Comparison(work, noise, "OpenDP", their_noise)])
+    header = ["Work", "With a new constant", "Beside the fastest peer"]
+    header += ["From stored measurements", f"Beside {CALIBRATED}"]
+    tables = [section.table, table(header, others), table(["Work", *PEERS], every_peer)]
+    return section._replace(table="\n\n".join(tables))

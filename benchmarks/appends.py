@@ -1,9 +1,5 @@
-"""What ten more rows cost in a small table and in a large one.
+"""What ten more rows cost in a small table and in a large one."""
 
-Usage: python -m benchmarks.appends [ROWS]
-"""
-
-import sys
 from itertools import count
 
 from benchmarks.results import Section, figures, table
@@ -29,7 +25,3 @@ def run(rows: int = 8_000_000) -> Section:
     with bench() as ours:
         timed = [[f"{size:,}", figures(_append(ours, size))] for size in (10_000, rows)]
     return Section(table(["Rows in the table", "Appending ten"], timed))
-
-
-if __name__ == "__main__":
-    print(run(*map(int, sys.argv[1:])).table)

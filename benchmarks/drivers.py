@@ -15,8 +15,9 @@ def run(groups: int = 100_000) -> Section:
     with bench() as ours:
         ours.client.create_dataset(events_file("wide", groups=groups))
         ours.load("wide", {**rows, "g": rows["uid"] % groups})
+        token = ours.client.create_token("tool", role="analyst", datasets="wide")
         options = {
-            "adbc.flight.sql.authorization_header": f"Bearer {ours.server.admin_token}",
+            "adbc.flight.sql.authorization_header": f"Bearer {token}",
             f"{_HEADER}epsilon": str(EPSILON),
             f"{_HEADER}fresh": "true",
             f"{_HEADER}columns": "intervals",  # which the client always gets
@@ -31,4 +32,4 @@ def run(groups: int = 100_000) -> Section:
 
             flight, client = in_turns(lambda: ours.measure(fetch), lambda: ours.query("wide", sql))
     work = f"mean in {groups:,} groups, through Flight SQL"
-    return compared([Comparison(work, flight, "the client", client, target=1)])
+    return compared([Comparison(work, flight, "the client", client)])

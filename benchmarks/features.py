@@ -1,4 +1,4 @@
-"""What the targets leave out, at a usual size and at ten times that, and through each interface."""
+"""Other work, at a usual size and at ten times that, and through each interface."""
 
 import asyncio
 import uuid
@@ -79,9 +79,10 @@ def sizes() -> Section:
 def interfaces() -> Section:
     sql = QUERIES[GROUPED_MEAN]
     with bench() as ours, grpc.insecure_channel(ours.server.address) as channel:
-        client, token = ours.client, ours.server.admin_token
-        client.create_dataset(events_file("rows"))
+        ours.client.create_dataset(events_file("rows"))
         ours.load("rows", events(10_000))
+        client = ours.analyst("rows")
+        token = ours.client.create_token("other", role="analyst", datasets="rows")
         stub, metadata = AccountantServiceStub(channel), (("authorization", f"Bearer {token}"),)
 
         def raw() -> object:

@@ -54,7 +54,7 @@ def journal() -> Section:
         for work, request in _REQUESTS.items():
             timers = (partial(on.measure, partial(request, on.client)) for on in (ours, empty))
             full, new = in_turns(*timers, rounds=5)
-            comparisons += [Comparison(f"{work}, 1M entries", full, "a new journal", new, 1 / 1.2)]
+            comparisons += [Comparison(f"{work}, 1M entries", full, "a new journal", new)]
     return compared(comparisons)
 
 
@@ -95,7 +95,7 @@ def cells() -> Section:
         )
     return compared(
         [
-            Comparison(work, timing, "no cells", plain, 0.5)
+            Comparison(work, timing, "no cells", plain)
             for work, timing in zip(timers, timings, strict=True)
         ]
     )

@@ -39,7 +39,7 @@ def run(rows: int = ROWS) -> Section:
     results = {"PostgreSQL": postgres, "Spark": spark}
     section = compared(
         [
-            Comparison(f"{GROUPED_MEAN}, {rows:,} live rows", ours, name, plain, 1 / 3)
+            Comparison(f"{GROUPED_MEAN}, {rows:,} live rows", ours, name, plain)
             for name, (_, ours, plain) in results.items()
         ]
     )

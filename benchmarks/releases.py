@@ -1,13 +1,11 @@
 """Durable releases a second, beside a plain ORM server."""
 
 import asyncio
-import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
 from benchmarks.results import Comparison, Section, compared
 from benchmarks.service import ROOMY, Bench, bench
@@ -30,20 +28,6 @@ def _in_flight(address: str, token: str, pid: int) -> Timing:
             await asyncio.gather(*(send(client) for _ in range(IN_FLIGHT)))
 
     return measure(lambda: asyncio.run(send_all()), [pid], warm=False)
-
-
-def _on_one_core(pid: int, timer: Callable[[], Timing]) -> Timing:
-    """Shows what it costs to pass Python's interpreter lock from one core to another."""
-
-    def allow(cores: set[int]) -> None:
-        for thread in Path(f"/proc/{pid}/task").iterdir():
-            os.sched_setaffinity(int(thread.name), cores)
-
-    every_core = os.sched_getaffinity(pid)
-    allow({min(every_core)})
-    timing = timer()
-    allow(every_core)
-    return timing
 
 
 def send_batches(ours: Bench, releases: int, batch: int) -> None:
@@ -81,9 +65,8 @@ def _on(kind: str, new_database: Callable[[], str | None]) -> list[Comparison]:
         ours.client.create_dataset(budget_only("clicks", ROOMY))
         server = ours.server
         singly = partial(_in_flight, server.address, server.admin_token, server.process.pid)
-        single, pinned, plain, batched, idle = in_turns(
+        single, plain, batched, idle = in_turns(
             singly,
-            partial(_on_one_core, server.process.pid, singly),
             with_orm,
             lambda: ours.measure(lambda: send_batches(ours, RELEASES, BATCH)),
             with_nothing,
@@ -94,9 +77,8 @@ def _on(kind: str, new_database: Callable[[], str | None]) -> list[Comparison]:
 
     beside = f"ORM server ({rate(plain)})"
     return [
-        Comparison(f"single releases, {kind} ({rate(single)})", single, beside, plain, 3),
-        Comparison(f"the same, our server on one core ({rate(pinned)})", pinned, beside, plain),
-        Comparison(f"batched releases, {kind} ({rate(batched)})", batched, beside, plain, 15),
+        Comparison(f"single releases, {kind} ({rate(single)})", single, beside, plain),
+        Comparison(f"batched releases, {kind} ({rate(batched)})", batched, beside, plain),
         Comparison(f"a gRPC server that does nothing ({rate(idle)})", idle, beside, plain),
     ]
 

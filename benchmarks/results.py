@@ -11,15 +11,10 @@ class Comparison(NamedTuple):
     ours: Timing
     other_name: str
     other: Timing
-    target: float | None = None  # the least ratio. Below 1, it is a limit on how much slower
 
     @property
     def ratio(self) -> float:
         return self.other.seconds / self.ours.seconds
-
-    @property
-    def met(self) -> bool:
-        return self.target is None or self.ratio >= self.target
 
 
 class Section(NamedTuple):
@@ -42,20 +37,14 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _verdict(comparison: Comparison) -> list[str]:
-    ratio, target = comparison.ratio, comparison.target
-    result = f"{ratio:.1f}× faster" if ratio >= 1 else f"{1 / ratio:.2f}× as long"
-    if target is None:
-        return [result, ""]
-    wanted = f"{target:g}×" if target >= 1 else f"within {1 / target:.2g}×"
-    return [result, f"{wanted}: {'met' if comparison.met else '**missed**'}"]
+def ratio_of(comparison: Comparison) -> str:
+    ratio = comparison.ratio
+    return f"{ratio:.1f}× faster" if ratio >= 1 else f"{1 / ratio:.2f}× as long"
 
 
 def compared(comparisons: Sequence[Comparison]) -> Section:
     rows = [
-        [each.work, figures(each.ours), each.other_name, figures(each.other), *_verdict(each)]
+        [each.work, figures(each.ours), each.other_name, figures(each.other), ratio_of(each)]
         for each in comparisons
     ]
-    return Section(
-        table(["Work", "Ours", "Beside", "Theirs", "Ratio", "Target"], rows), comparisons
-    )
+    return Section(table(["Work", "Ours", "Beside", "Theirs", "Ratio"], rows), comparisons)

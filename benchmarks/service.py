@@ -3,7 +3,8 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from privacy_accountant import Client
 from tests.harness import ServerProcess, budget_only
 
 ROOMY = 1e6  # epsilon
+_NEW = count(-1, -1)
 
 
 def events_file(name: str, by_user: bool = False, groups: int | None = GROUPS) -> str:
@@ -37,6 +39,7 @@ class Bench:
     server: ServerProcess
     client: Client
     folder: Path
+    analysts: dict[str, Client] = field(default_factory=dict)
 
     def measure(self, work: Callable[[], object], **options: Any) -> Timing:
         return measure(work, [self.server.process.pid], **options)
@@ -46,8 +49,18 @@ class Bench:
         pyarrow.parquet.write_table(pa.table(columns), file)
         self.client.load(dataset, file, table=table)
 
-    def query(self, dataset: str, sql: str) -> Timing:
-        return self.measure(lambda: self.client.query(dataset, sql, epsilon=EPSILON, fresh=True))
+    def analyst(self, dataset: str) -> Client:
+        if dataset not in self.analysts:
+            token = self.client.create_token(dataset, role="analyst", datasets=dataset)
+            self.analysts[dataset] = self.server.client(token, timeout=600)
+        return self.analysts[dataset]
+
+    def query(self, dataset: str, sql: str, **options: Any) -> Timing:
+        """As an analyst. A `?` in the SQL is a new negative number each time."""
+        analyst, options = self.analyst(dataset), {"epsilon": EPSILON, "fresh": True} | options
+        return self.measure(
+            lambda: analyst.query(dataset, sql.replace("?", str(next(_NEW))), **options)
+        )
 
 
 @contextmanager
