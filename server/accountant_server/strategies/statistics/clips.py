@@ -14,7 +14,7 @@ from accountant_server.strategies.statistics.rounds import (
 )
 
 _HEADROOM = 128  # from a guess at the clip to the ceiling of its histogram
-_STANDS_OUT, _LIKELY = 3.7, 1.5  # deviations: for a bin anywhere, and for the next one of a tail
+_STANDS_OUT, _LIKELY = 4.6, 1.3  # deviations: for a bin anywhere, and for the next one of a tail
 
 
 class Norms(NamedTuple):
@@ -34,6 +34,12 @@ class Norms(NamedTuple):
     @property
     def total_square(self) -> float:
         return float(self.counts @ self.tops**2) / 2**0.5
+
+    @property
+    def tail(self) -> float:
+        """From 0, where the largest norm is within 3 times the typical one, to 1 at 6 times."""
+        typical = (self.total_square / self.units) ** 0.5 if self.units else self.largest
+        return float(np.clip(self.largest / typical / 3 - 1, 0, 1))
 
     def quantile(self, fraction: float) -> float:
         return float(self.tops[np.argmax(self.counts.cumsum() >= fraction * self.units)])

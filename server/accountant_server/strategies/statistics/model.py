@@ -32,7 +32,6 @@ class Variable(NamedTuple):
 class Model:
     rows: Rows
     cells: int | None
-    is_complete: Expression  # that none of a row's values is NULL
     variables: tuple[Variable, ...]  # the outcome, then the predictors
     fingerprint: str
 
@@ -73,11 +72,10 @@ def read_model(select: Select) -> Model:
                     f"A regression has at most {MAX_TERMS} terms, with the intercept and one for"
                     " each category after the first. Select fewer, or merge categories with CASE."
                 )
-    is_complete = build.conjunction(build.negation(build.is_null(v.value)) for v in variables)
     cells = reached_cells(select.schema, select.rows)
     described = [(each.value.digest, *each[2:]) for each in variables]
     fingerprint = digest_of(select.rows.digest, cell_digest(select.schema, cells), described)
-    model = Model(select.rows, cells, is_complete, tuple(variables), fingerprint)
+    model = Model(select.rows, cells, tuple(variables), fingerprint)
     if twice := [term for term in model.terms if model.terms.count(term) > 1]:
         raise InvalidRequest(f'Two terms are named "{twice[0]}". Drop one, or rename it with AS.')
     return model

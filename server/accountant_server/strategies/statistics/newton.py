@@ -1,176 +1,135 @@
 """Fits a linear or logistic model by damped Newton steps, from noisy sums alone.
 
-Each curvature changes the basis to one in which it is the identity. A step is then the gradient
-itself, and noise of one size costs every coefficient the same part of its standard error.
+Cheap steps come near the fit, and stop once they are lost in noise. What is left of the cost goes
+on a better curvature and two last gradients, whose clip few units pass.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logit
 
 from accountant_server.kernel.noise.sampler import Floats
-from accountant_server.strategies.statistics.clips import measure_norms
+from accountant_server.strategies.statistics import standardising
+from accountant_server.strategies.statistics.clips import Norms, measure_norms
+from accountant_server.strategies.statistics.curvature import Curvature
 from accountant_server.strategies.statistics.model import Model
 from accountant_server.strategies.statistics.rounds import Measured, Position, Rounds, Statistic
 
-_STANDARDISING_ROUNDS, _MOST_STEPS = 3, 6
+
+class _Costs(NamedTuple):
+    """In thousandths of the request's."""
+
+    curvature_norms: int
+    curvature: int
+    gradient_norms: int
+    gradient: int
+
+
+_CHEAP_STEPS = (_Costs(12, 40, 12, 30), *[_Costs(8, 20, 8, 15)] * 5)
+_LAST_STEP = _Costs(20, 130, 50, 170)  # whose second gradient takes all that is left
+_SPREAD_COST = 25
+_UNCLIPPED = 0.99  # the part of the visible units that a clip leaves whole
+_CHEAP_NOISE = 0.7  # standard errors, up to which noise is a fair price for a higher clip
+_NEAR, _UNSETTLED = 4, 10  # see `_surprise`
+_LONG_STEP = 0.25  # in log odds. After one, the curvature has changed
+
 # How often each statistic is read at most, for its sums or its norms.
 MOST_READS: dict[Statistic, int] = {
-    "moments": _STANDARDISING_ROUNDS,
-    "curvature": 2 * _MOST_STEPS + 2,
-    "gradient": 2 * _MOST_STEPS + 2,
+    "moments": standardising.ROUNDS,
+    "curvature": 2 * len(_CHEAP_STEPS) + 2,
+    "gradient": 2 * len(_CHEAP_STEPS) + 3,
     "spread": 1,
 }
-T = dict(
-    mom=15,
-    hn=10,
-    h=50,
-    gn=10,
-    g=40,
-    HN=20,
-    H=150,
-    GN=40,
-    S=25,
-    hq=0.9,
-    gq=0.95,
-    HQ=0.99,
-    free=0.5,
-    most=3.0,
-    floor=1.0,
-    flag=2.0,
-    minsteps=2,
-)
 
 
 class Fit(NamedTuple):
     estimates: Floats
     deviations: Floats  # of sampling and noise together; infinite where a term cannot be estimated
-    noise: Floats  # the deviations of the noise alone
+    is_rare: Floats  # for the outcome, then each predictor: 1 where few units have it, or lack it
     units: float
-    has_settled: bool
+    is_settled: bool
+    has_long_tail: bool
 
 
 def fit(model: Model, rounds: Rounds) -> Fit:
-    at, size = _standardised(model, rounds), len(model.variables)
-    rows = model.rows.limit**0.5
-    curvature_clip, gradient_clip = (
-        rows * size ** (3 - rounds.power),
-        rows * size ** (1 / rounds.power),
-    )
-    for step in range(_MOST_STEPS):
-        cheap = 1 if step < 2 else 2
-        norms = measure_norms(rounds, "curvature", at, curvature_clip, T["hn"])
-        curvature_clip = norms.quantile(T["hq"])
-        curvature = rounds.sums("curvature", at, curvature_clip, T["h"] // cheap)
-        at, level, _ = _whitened(at, curvature, first=True)
-        norms = measure_norms(rounds, "gradient", at, gradient_clip, T["gn"])
-        gradient_clip = norms.quantile(T["gq"])
-        gradient = rounds.sums("gradient", at, gradient_clip, T["g"] // cheap)
-        at = _moved(at, gradient.values / level)
-        chance = size * gradient.deviation**2 + norms.total_square
-        if step + 1 >= T["minsteps"] and gradient.values @ gradient.values < 9 * chance:
-            break
-    return _last_step(model, rounds, at, curvature_clip, gradient_clip)
+    newton = _Newton(model, rounds)
+    newton.approach()
+    return newton.finish()
 
 
-def _standardised(model: Model, rounds: Rounds) -> Position:
-    """Closes in on each centre and scale, so that generous bounds cost little."""
-    at = start = Position.start(model)
-    is_number = np.array([not each.is_indicator for each in model.variables])
-    lows, highs = np.array([(each.low, each.high) for each in model.variables]).T
-    size, rates, scales = len(lows), [], at.scales.copy()
-    for _ in range(_STANDARDISING_ROUNDS):
-        values, deviation = rounds.sums("moments", at, 1.0, T["mom"])
-        units = max(values[0], 3 * deviation)
-        means, error = np.clip(values[1 : size + 1] / units, -1, 1), deviation / units
-        distances = np.clip(values[size + 1 :] / units, 0, 1) + error
-        rates.append(means)
-        scales[is_number] = at.scales[is_number] * distances
-        scales = np.maximum(scales, 1e-9 * start.scales)
-        centres = np.where(is_number, np.clip(at.centres + means * at.scales, lows, highs), 0)
-        at = at._replace(
-            centres=centres, scales=np.where(is_number, np.minimum(4 * scales, start.scales), 1)
-        )
-    least = max(error, 1e-4)
-    rate = np.clip(np.mean(rates, axis=0), least, 1 - least)
-    centres = np.where(is_number, at.centres, rate)
-    scales = np.where(is_number, 1.25 * scales, np.sqrt(rate * (1 - rate)))
-    if not model.is_logistic:
-        return at._replace(centres=centres, scales=scales)
-    centres[0], scales[0] = 0, 1
-    coefficients = np.eye(size)[0] * logit(rate[0])
-    return Position(centres, scales, coefficients, at.basis / np.sqrt(rate[0] * (1 - rate[0])))
+class _Newton:
+    def __init__(self, model: Model, rounds: Rounds) -> None:
+        self._model, self._rounds, self._size = model, rounds, len(model.variables)
+        self._at, self._ridge, self._is_rare = standardising.standardise(model, rounds)
+        rows, length = model.rows.limit**0.5, self._size ** (1 / rounds.power)
+        self._guesses = {"curvature": rows * length**2, "gradient": rows * length}
+
+    def approach(self) -> None:
+        moved = np.inf
+        for count, costs in enumerate(_CHEAP_STEPS):
+            if count < 2 or (self._model.is_logistic and moved > _LONG_STEP):
+                curvature = self._curvature(costs)
+            norms = self._norms("gradient", costs.gradient_norms)
+            clip = norms.quantile(_UNCLIPPED)
+            gradient = self._rounds.sums("gradient", self._at, clip, costs.gradient)
+            moved = curvature.length(self._step(curvature, gradient.values))
+            if self._surprise(gradient, norms) < _NEAR:
+                return
+
+    def finish(self) -> Fit:
+        rounds, curvature = self._rounds, self._curvature(_LAST_STEP)
+        norms = self._norms("gradient", _LAST_STEP.gradient_norms)
+        sampling_error = (norms.total_square / self._size) ** 0.5
+        cheap = _CHEAP_NOISE * sampling_error / rounds.multiplier(rounds.left - _SPREAD_COST)
+        clip = float(np.clip(cheap, norms.quantile(_UNCLIPPED), 3 * norms.largest))
+
+        first = rounds.sums("gradient", self._at, clip, _LAST_STEP.gradient)
+        self._step(curvature, first.values)
+        spread = rounds.sums("spread", self._at, clip**2, _SPREAD_COST)
+        last = rounds.sums("gradient", self._at, clip, rounds.left)
+        # Where the first step erred by its noise alone, this averages the two by their precision.
+        error = max(np.mean(last.values**2) - last.deviation**2, first.deviation**2)
+        gain = error / (error + last.deviation**2)
+        step = self._step(curvature, gain * last.values)
+
+        terms = _to_terms(self._at)
+        effects = terms @ curvature.inverse @ np.linalg.inv(self._at.basis)
+        sampling = np.maximum(np.einsum("ti,ij,tj->t", effects, spread.values, effects), 0)
+        noise = (effects**2).sum(axis=1) * gain * last.deviation**2
+        # Past a long tail lie units that the noise hides. Clipping them is a bias, and also takes
+        # their part out of the sampling variance. This allowance is empirical.
+        hidden = norms.tail * (sampling + noise * min(norms.largest / clip, 1.5) ** 2)
+        deviations = np.sqrt(sampling + noise + hidden + curvature.variances_after(step, terms))
+        deviations[curvature.leaves_unknown(terms)] = np.inf
+        estimates = terms @ self._at.coefficients
+        estimates[0] += self._at.centres[0]
+        is_settled = self._surprise(last, norms) < _UNSETTLED
+        return Fit(estimates, deviations, self._is_rare, norms.units, is_settled, norms.tail > 0)
+
+    def _norms(self, statistic: Statistic, cost: int) -> Norms:
+        norms = measure_norms(self._rounds, statistic, self._at, self._guesses[statistic], cost)
+        self._guesses[statistic] = norms.quantile(0.9)
+        return norms
+
+    def _curvature(self, costs: _Costs) -> Curvature:
+        at, clip = self._at, self._norms("curvature", costs.curvature_norms).quantile(_UNCLIPPED)
+        curvature = Curvature(self._rounds.sums("curvature", at, clip, costs.curvature), at.basis)
+        self._at = at._replace(basis=curvature.whitening(self._ridge) * at.basis[0, 0])
+        return curvature
+
+    def _step(self, curvature: Curvature, gradient: Floats) -> Floats:
+        step: Floats = curvature.inverse @ np.linalg.solve(self._at.basis, gradient)
+        self._at = self._at._replace(coefficients=self._at.coefficients + step)
+        return step
+
+    def _surprise(self, gradient: Measured, norms: Norms) -> float:
+        """The gradient's square, over what noise and sampling error would give at the fit."""
+        chance = self._size * gradient.deviation**2 + norms.total_square
+        return float(gradient.values @ gradient.values / chance)
 
 
-def _whitened(
-    at: Position, curvature: Measured, first: bool = False
-) -> tuple[Position, float, Floats]:
-    """In the new basis, the damped curvature is `level` times the identity.
-
-    Also gives the directions, among the coefficients, in which noise could be all of it.
-    """
-    values, directions = np.linalg.eigh(curvature.values)
-    noise = curvature.deviation * len(values) ** 0.5
-    damped = np.maximum(values, max(T["floor"] * noise, 1e-6 * values[-1]))
-    level = float(np.exp(np.log(damped).mean()))
-    root = np.linalg.cholesky(directions * (damped / level) @ directions.T)
-    is_flat = values < max(T["flag"] * noise, 1e-3 * values[-1])
-    flat = at.basis.T @ (directions * np.sqrt(level / damped))[:, is_flat]
-    return at._replace(basis=np.tril(np.linalg.solve(root, at.basis))), level, flat
-
-
-def _moved(at: Position, step: Floats) -> Position:
-    return at._replace(coefficients=at.coefficients + at.basis.T @ step)
-
-
-def _last_step(
-    model: Model, rounds: Rounds, at: Position, curvature_clip: float, gradient_clip: float
-) -> Fit:
-    size = len(model.variables)
-    sizes = measure_norms(rounds, "curvature", at, curvature_clip, T["HN"])
-    curvature = rounds.sums("curvature", at, sizes.quantile(T["HQ"]), T["H"])
-    before = at.basis
-    at, level, flat = _whitened(at, curvature)
-    norms = measure_norms(rounds, "gradient", at, gradient_clip, T["GN"])
-    cost = rounds.left - T["S"]
-    multiplier = (
-        curvature.deviation / sizes.quantile(T["HQ"]) * (T["H"] / cost) ** (1 / rounds.power)
-    )
-    free = T["free"] * (norms.total_square / size) ** 0.5 / multiplier
-    clip = float(np.clip(free, norms.largest, T["most"] * norms.largest))
-    gradient = rounds.sums("gradient", at, clip, cost)
-    spread = rounds.sums("spread", at, clip**2, T["S"])
-    step = gradient.values / level
-    at = _moved(at, step)
-
-    units = _to_units(at)
-    outer = units @ at.basis.T / level
-    lengths = (outer**2).sum(axis=1)
-    sampling = np.maximum(np.einsum("ti,ij,tj->t", outer, spread.values, outer), 0)
-    noise = lengths * gradient.deviation**2
-    change = at.basis @ np.linalg.inv(before)
-    noise += (
-        ((outer @ change) ** 2).sum(axis=1)
-        * ((change.T @ step) ** 2).sum()
-        * curvature.deviation**2
-    )
-    deviations = np.sqrt(sampling + noise)
-    unknown = ((units @ flat) ** 2).sum(axis=1) > 0.3 * lengths * level**2
-    estimates = units @ at.coefficients
-    estimates[0] += at.centres[0]
-    chance = size * gradient.deviation**2 + norms.total_square
-    return Fit(
-        estimates,
-        np.where(unknown, np.inf, deviations),
-        np.sqrt(noise),
-        sizes.units,
-        bool(gradient.values @ gradient.values < 100 * chance),
-    )
-
-
-def _to_units(at: Position) -> Floats:
+def _to_terms(at: Position) -> Floats:
     """From standardised coefficients to those of the columns as they were selected."""
     change = np.diag(np.append(1, 1 / at.scales[1:]))
     change[0, 1:] = -at.centres[1:] / at.scales[1:]
-    return change * at.scales[0]
+    return change * float(at.scales[0])

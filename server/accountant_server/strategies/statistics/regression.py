@@ -5,10 +5,12 @@ next round, or goes into the answer, is a function of earlier releases.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import reduce
+from itertools import compress
+from typing import Any
 
 import numpy as np
 from sqlglot import exp
@@ -74,18 +76,19 @@ class Regression:
         plans = Plans(model, offer.kind)
 
         def run(purse: Purse | None) -> Outcome[Sequence[Result]]:
-            if not purse:
-                return Outcome([_result(model, Fit(*(each.values for each in decode(found))))])
-            fitted = fit(model, Rounds(plans, context.check, purse, offer.strength))
-            kept = encode([Known(np.atleast_1d(part).astype(float), scale) for part in fitted])
-            return Outcome([_result(model, fitted)], dict.fromkeys(keys, kept))
+            kept = stored or (math.inf, b"")
+            if purse:
+                fitted = fit(model, Rounds(plans, context.check, purse, offer.strength))
+                kept = encode([Known(np.array(part, float, ndmin=1), scale) for part in fitted])
+            parts: list[Any] = [each.values for each in decode(kept)]
+            answer = _result(model, Fit(*parts))
+            return Outcome([answer], dict.fromkeys(keys, kept) if purse else {})
 
-        found = stored or (math.inf, b"")
         return Proposal(
             Fraction(0) if is_stored else offer.strength,
             False,
             Work(model.cells) if is_stored else _work(plans, context),
-            {} if is_stored else dict.fromkeys(keys, found[0]),
+            {} if is_stored else dict.fromkeys(keys, stored[0] if stored else math.inf),
             repr((key, scale, is_stored)).encode(),
             lambda: [Result(_HEADINGS, population=True)],
             run,
@@ -110,9 +113,49 @@ def _result(model: Model, fitted: Fit) -> Result:
         ResultColumn("term", "text", True, terms, nulls),
         ResultColumn("estimate", "float", False, fitted.estimates, nulls, low, high),
     ]
-    warnings = []
-    if unknown := tuple(terms[np.isinf(half_widths)]):
-        warnings.append(
-            AnswerWarning("not_estimable", unknown, f"{', '.join(unknown)} cannot be estimated.")
+    return Result(_HEADINGS, columns, warnings=list(_warnings(model, fitted)), population=True)
+
+
+def _warnings(model: Model, fitted: Fit) -> Iterator[AnswerWarning]:
+    """Their `columns` are terms."""
+    terms = tuple(model.terms)
+    if fitted.units < _LEAST_UNITS_A_TERM * len(terms) or fitted.is_rare[0]:
+        whom = "with each outcome" if model.is_logistic else "in these rows"
+        yield AnswerWarning(
+            "too_few_units",
+            terms,
+            f"There are too few units {whom} for this model at this cost, so do not rely on any"
+            " estimate or interval. Select more rows or fewer terms, or spend more.",
         )
-    return Result(_HEADINGS, columns, warnings=warnings, population=True)
+        return
+    if not fitted.is_settled:
+        yield AnswerWarning(
+            "not_converged",
+            terms,
+            "The last step was still long, so the estimates may lie outside their intervals. A"
+            " predictor may all but decide the outcome. Drop it, or spend more.",
+        )
+    is_unknown = np.isinf(fitted.deviations)
+    if unknown := tuple(compress(terms, is_unknown)):
+        yield AnswerWarning(
+            "not_estimable",
+            unknown,
+            f"These terms cannot be estimated at this cost: {', '.join(unknown)}. Each nearly"
+            " follows from the others, or varies in few units. Drop one, merge rare categories,"
+            " centre a number before squaring it, or spend more.",
+        )
+    if rare := tuple(compress(terms, (fitted.is_rare > 0) & ~is_unknown)):
+        yield AnswerWarning(
+            "rare_category",
+            rare,
+            f"Few units set these terms apart: {', '.join(rare)}. They may be weighted down by"
+            " more than the intervals allow for. Merge categories, or spend more.",
+        )
+    if fitted.has_long_tail:
+        yield AnswerWarning(
+            "weighted_down",
+            (),
+            "Some units pull on the fit far more than the rest, and the most extreme, about 1% or"
+            " fewer, are weighted down. The intervals are widened for that, but cannot allow for a"
+            " few very large units. Consider the logarithm of a skewed value.",
+        )

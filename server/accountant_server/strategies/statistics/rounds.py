@@ -8,9 +8,10 @@ import numpy as np
 
 from accountant_server.kernel.accounting.mechanisms import NoiseKind
 from accountant_server.kernel.check import Checked
-from accountant_server.kernel.noise.sampler import Floats
+from accountant_server.kernel.noise.sampler import Floats, Noise
 from accountant_server.kernel.plan import Node, Plan, constant
 from accountant_server.kernel.purse import Purse
+from accountant_server.sql import operations as build
 from accountant_server.sql.lowering import lower
 from accountant_server.strategies.statistics.model import Model
 from accountant_server.strategies.statistics.vectors import (
@@ -18,6 +19,7 @@ from accountant_server.strategies.statistics.vectors import (
     Vectors,
     affine,
     noise_for,
+    noise_multiplier,
     power_of,
     real,
     times,
@@ -57,9 +59,9 @@ class Plans:
     def __init__(self, model: Model, kind: NoiseKind) -> None:
         self.model, self.power = model, power_of(kind)
         values = [variable.value for variable in model.variables]
-        rows = lower(model.rows, values)
-        self._rows = Vectors(rows.project(values, values).where(model.is_complete).relation, ())
-        self._values = rows.project(values, values).nodes(values)
+        rows = lower(model.rows, values).project(values, values)
+        is_complete = build.conjunction(build.negation(build.is_null(value)) for value in values)
+        self._rows = Vectors(rows.where(is_complete).relation, rows.nodes(values))
 
     def sums(self, statistic: Statistic, at: Position, clip: float) -> tuple[Plan, float]:
         """With what a step of its grid stands for."""
@@ -77,7 +79,7 @@ class Plans:
         """Integers, and the one that stands for `length`."""
         centred = self._rows.step(
             real("subtract", value, centre)
-            for value, centre in zip(self._values, at.centres, strict=True)
+            for value, centre in zip(self._rows.entries, at.centres, strict=True)
         )
         rows = centred.step(map(times, centred.entries, 1 / at.scales))
         if statistic == "moments":
@@ -124,6 +126,11 @@ class Rounds:
     ) -> None:
         self._plans, self._check, self._purse, self._strength = plans, check, purse, strength
         self.power, self.left = plans.power, 1000
+
+    def multiplier(self, cost: int) -> float:
+        """The deviation of the noise that this cost buys, for a clip of 1."""
+        kind = self._purse.kind
+        return Noise(kind, noise_multiplier(kind, self._strength * cost / 1000)).standard_deviation
 
     def sums(self, statistic: Statistic, at: Position, clip: float, cost: int) -> Measured:
         plan, step = self._plans.sums(statistic, at, clip)

@@ -1,0 +1,31 @@
+"""diffprivlib's fits at ε = 1, of the arrays in the file that each line of input names.
+
+Predictors are scaled by their declared bounds, which gives it the least sensitivity that it can use.
+"""
+
+import json
+import sys
+
+import numpy as np
+from diffprivlib.models import LinearRegression, LogisticRegression
+
+
+def fit(path: str) -> list[float]:
+    given = np.load(path)
+    centres, reaches = (given["highs"] + given["lows"]) / 2, (given["highs"] - given["lows"]) / 2
+    scaled = (given["values"] - centres) / reaches
+    y, x = scaled[:, 0], scaled[:, 1:]
+    if given["is_logistic"]:
+        model = LogisticRegression(epsilon=1, data_norm=x.shape[1] ** 0.5, max_iter=1000)
+        model.fit(x, y > 0)
+        centre, reach = 0, 1
+    else:
+        model = LinearRegression(epsilon=1, bounds_X=(-1, 1), bounds_y=(-1, 1)).fit(x, y)
+        centre, reach = centres[0], reaches[0]
+    slopes = np.ravel(model.coef_) * reach / reaches[1:]
+    return [float(np.ravel(model.intercept_)[0] * reach + centre - slopes @ centres[1:]), *slopes]
+
+
+if __name__ == "__main__":
+    for line in sys.stdin:
+        print(json.dumps(fit(line.strip())), flush=True)
