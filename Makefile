@@ -24,6 +24,7 @@ lint: .venv/.dev
 
 audit: .venv/.test
 	$(BIN)/python -m tests.audit
+	$(BIN)/python -m tests.audit.timing
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -27,7 +27,9 @@ _VISITS = """
     cost = { type = "float", min = 0, max = 1000 }
 """
 _BY_PATIENT = {
-    "top ten of 2,000 private keys": "code, COUNT(*) n FROM events GROUP BY 1 ORDER BY n DESC LIMIT 10",
+    "top ten of 2,000 private keys": (
+        "code, COUNT(*) AS n FROM events GROUP BY 1 ORDER BY n DESC LIMIT 10"
+    ),
     "distinct units by group": "ward, COUNT(DISTINCT patient) FROM events GROUP BY 1",
     "median by group": "ward, MEDIAN(cost) FROM events GROUP BY 1",
 }

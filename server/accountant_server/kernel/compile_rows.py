@@ -106,7 +106,7 @@ class RowWriter:
             return sql if sql in rows.columns else new.setdefault(sql, self.name())
 
         names = [name_of(self._dialect.write(node, rows.columns)) for node in nodes]
-        is_named = rows.live.isidentifier()
+        is_named = rows.live.isidentifier() and rows.live != "FALSE"
         live = rows.live if is_named else name_of(f"COALESCE({rows.live}, FALSE)")
         sql = extended(rows.sql, {name: sql for sql, name in new.items()})
         return rows._replace(sql=sql, live=live), names
