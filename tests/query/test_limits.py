@@ -36,7 +36,7 @@ LIMITS = {
     "with its subtotals": (lambda n: f"{COUNT} WHERE m <= {n} GROUP BY k, ROLLUP (m)", 999),
     "200 MB": (lambda n: f"SELECT {listed('COUNT(*) + {}', n)} FROM t GROUP BY wide", 8),
     "16 keys": (lambda n: f"{COUNT} GROUP BY {listed('y + {}', n)}", 16),
-    "64 sets": (lambda n: f"{COUNT} GROUP BY CUBE ({listed('x > {}', n)})", 6),
+    "256 sets": (lambda n: f"{COUNT} GROUP BY CUBE ({listed('x > {}', n)})", 8),
     "64 measurements": (lambda n: f"SELECT {listed('COUNT_IF(y = {})', n)} FROM t", 64),
     "200 aggregates": (lambda n: f"SELECT {listed('QUANTILE_CONT(x, {} / 999)', n)} FROM t", 200),
     "1,000 columns": (lambda n: f"SELECT {listed('COUNT(*) AS c{}', n)} FROM t", 1000),
@@ -45,8 +45,15 @@ LIMITS = {
         lambda n: f"SELECT COUNT(*) FROM (FROM t WHERE x > 1) WHERE {listed('y > {}', n, ' AND ')}",
         255,
     ),
-    "16 SELECTs": (chained, 16),
-    "4 private": (lambda n: f"{COUNT} {listed('JOIN t t{} USING (id)', n - 1, ' ')}", 4),
+    "48 SELECTs": (chained, 48),
+    "32 tables": (lambda n: f"{COUNT} {listed('JOIN t t{} USING (id)', n - 1, ' ')}", 32),
+    "32 private": (lambda n: f"SELECT COUNT(*) FROM ({listed('FROM t', n, ' UNION ALL ')})", 32),
+    "32 windows": (
+        lambda n: (
+            f"SELECT COUNT(*) FROM (SELECT {listed('LAG(x, {}) OVER (PARTITION BY id)', n)} FROM t)"
+        ),
+        32,
+    ),
     "1,000 characters": (lambda n: f"{COUNT} WHERE CAST(y AS TEXT) = '{'a' * n}'", 1000),
     "at most 4 of": (lambda n: f"{COUNT} WHERE CAST(y AS TEXT) LIKE '{'%1' * n}'", 4),
 }
@@ -105,6 +112,15 @@ NASTY = {
     f" {listed('SUM(z) FILTER (x > 1) c{}', 990)} FROM t GROUP BY z",
     "a large alias, in a join's cut": f"WITH w AS (SELECT id, {_LARGE}, {listed('z + {}', 990)}"
     " FROM t) SELECT COUNT(*) FROM w JOIN w v USING (id)",
+    "subqueries in subqueries": f"{COUNT} t0 WHERE "
+    + "".join(
+        f"EXISTS (SELECT 1 FROM t t{n + 1} WHERE id = t{n}.id AND y + t{n}.y > t0.y AND "
+        for n in range(25)
+    )
+    + f"TRUE{')' * 25}",
+    "windows on windows": "SELECT SUM(a30) FROM (SELECT x AS a0,"
+    + ", ".join(f"MAX(a{n}) OVER (PARTITION BY id ORDER BY a{n}) AS a{n + 1}" for n in range(30))
+    + " FROM t)",
     "queries that double": "WITH w0 AS (SELECT id FROM t), "
     + ", ".join(f"w{n + 1} AS (SELECT id FROM w{n} JOIN w{n} v USING (id))" for n in range(14))
     + " SELECT COUNT(*) FROM w14",

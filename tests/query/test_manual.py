@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from accountant_server.errors import InvalidRequest
+from accountant_server.outer.split import split
 from tests.query.corpus import HIE, statements
 from tests.query.support import plan_of
 
@@ -17,14 +18,14 @@ REFUSED = re.findall(
 
 
 def test_accepted_examples_are_answered_by_the_server(admin, publish):
-    name = publish(HIE.dataset_file.replace("epsilon = 1.0", "epsilon = 20.0"), **HIE.tables())
+    name = publish(HIE.dataset_file.replace("epsilon = 1.0", "epsilon = 40.0"), **HIE.tables())
     assert len(ACCEPTED) > 10 < len(REFUSED)
     for sql in ACCEPTED:
-        answer = admin.query(name, sql, share=0.05, parameters={"site": 1})
+        answer = admin.query(name, sql, share=0.04, parameters={"site": 1})
         assert any(answer.intervals[0]), sql
 
 
 @pytest.mark.parametrize(("sql", "advice"), REFUSED)
 def test_refused_examples(sql, advice):
     with pytest.raises(InvalidRequest, match=re.escape(advice)):
-        plan_of(HIE.schema, sql)
+        plan_of(HIE.schema, split(HIE.schema, sql, "duckdb", {}).answer.tree)

@@ -8,9 +8,11 @@ from datetime import date, timedelta
 from functools import cache
 from pathlib import Path
 
+import pyarrow as pa
+
+from accountant_server.ingest.files.converting import ARROW_TYPES
 from accountant_server.kernel.schema import read_dataset_file
 from tests.query.corpus import Corpus, statements
-from tests.query.support import table_of
 
 FILE = """
 name = "health"
@@ -97,11 +99,13 @@ def tables():
     for person in range(400):
         for name, row in _records(person, random.Random(person // 2)):
             rows[name].append(row)
-    columns = {
-        name: dict(zip(table.columns, zip(*rows[name], strict=True), strict=True))
+    return {
+        name: pa.table(
+            list(zip(*rows[name], strict=True)),
+            schema=pa.schema({own: ARROW_TYPES[c.type] for own, c in table.columns.items()}),
+        )
         for name, table in schema.tables.items()
     }
-    return {name: table_of(schema, name, **columns[name]) for name in columns}
 
 
 QUERIES = statements(Path(__file__).with_name("health.sql").read_text())

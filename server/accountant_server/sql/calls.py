@@ -1,5 +1,6 @@
 """The allow-list of aggregate functions, as they are written."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from sqlglot import exp
@@ -23,6 +24,7 @@ _NAMES: dict[type, str] = {
     exp.LogicalAnd: "min",
     exp.LogicalOr: "max",
 }
+_AROUND_A_CALL = (exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.RespectNulls)
 
 
 @dataclass(frozen=True)
@@ -34,12 +36,53 @@ class Call:
     condition: exp.Expr | None = None  # FILTER
     fraction: exp.Expr | None = None
     descending: bool = False
+    by: exp.Expr | None = None  # of ARG_MIN and ARG_MAX: what is least or greatest
 
 
-def read_call(part: exp.Expr) -> Call | None:
+def own_parts(root: exp.Expr) -> Iterator[exp.Expr]:
+    """It and the nodes below it, level by level, down to each subquery."""
+    return root.walk(prune=lambda part: part is not root and isinstance(part, exp.Query))
+
+
+def conjuncts(test: exp.Expr) -> list[exp.Expr]:
+    while isinstance(test, exp.Paren):
+        test = test.this
+    return [*conjuncts(test.left), *conjuncts(test.right)] if isinstance(test, exp.And) else [test]
+
+
+def has_aggregate(item: exp.Expr) -> bool:
+    """Those of its subqueries and the functions of its windows do not count."""
+
+    def is_over_window(part: exp.Expr) -> bool:
+        while isinstance(part.parent, _AROUND_A_CALL) and part.arg_key == "this":
+            part = part.parent
+        return isinstance(part.parent, exp.Window) and part.arg_key == "this"
+
+    parts = () if isinstance(item, exp.Query) else own_parts(item)
+    return any(isinstance(part, exp.AggFunc) and not is_over_window(part) for part in parts)
+
+
+def has_subquery(item: exp.Expr) -> bool:
+    return item.find(exp.Query) is not None
+
+
+def has_window(item: exp.Expr) -> bool:
+    parts = () if isinstance(item, exp.Query) else own_parts(item)
+    return any(isinstance(part, exp.Window) for part in parts)
+
+
+def read_call(part: exp.Expr, within_unit: bool = False) -> Call | None:
     """None where it is no aggregate."""
+    if isinstance(part, exp.ArgMin | exp.ArgMax):
+        only(part, "this", "expression")
+        function = "min" if isinstance(part, exp.ArgMin) else "max"
+        return Call(part, function, (part.this,), by=part.expression)
+    call = part.this if isinstance(part, exp.IgnoreNulls) else part
+    if within_unit and isinstance(call, exp.AnyValue):
+        only(call, "this")
+        return Call(part, "min", (call.this,))
     if isinstance(part, exp.Filter):
-        inner = read_call(part.this)
+        inner = read_call(part.this, within_unit)
         if inner is None or inner.condition:
             raise unsupported(part)
         return replace(inner, part=part, condition=part.expression.this)

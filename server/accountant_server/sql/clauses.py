@@ -1,8 +1,9 @@
 """One SELECT with its FROM and WHERE resolved, and the reading of its GROUP BY."""
 
 import itertools
+import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,14 +11,16 @@ from sqlglot import exp
 
 from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.schema import Schema
+from accountant_server.sql.calls import has_aggregate, has_window
 from accountant_server.sql.domains import Domains
 from accountant_server.sql.expression import Expression
 from accountant_server.sql.parsing import only
 from accountant_server.sql.relation import Rows
 from accountant_server.sql.scope import Binder, Field
+from accountant_server.sql.sources import HeldKey, names_unit
 
 MAX_KEYS = 16
-MAX_GROUPING_SETS = 64
+MAX_GROUPING_SETS = 256
 
 GroupingSets = list[frozenset[Expression]]
 
@@ -29,6 +32,11 @@ class Select:
     items: Sequence[tuple[str, exp.Expr]]  # each output's name and definition
     binder: Binder
     rows: Rows
+    held_keys: Sequence[HeldKey] = ()
+    # Of a correlated subquery: the values that pick the rows for one row of the query around it.
+    correlated_on: Sequence[Expression] = ()
+    # Where it is joined to that query's private rows: a unit's rows for each of those.
+    rows_for_each: float | None = None
 
     @cached_property
     def domains(self) -> Domains:
@@ -38,6 +46,32 @@ class Select:
     def unit_fields(self) -> dict[Expression, Field]:
         return {item.value: item for item in self.binder.fields if item.unit_part is not None}
 
+    @property
+    def is_aggregated(self) -> bool:
+        clauses = any(self.part.args.get(name) for name in ("group", "having"))
+        return clauses or any(has_aggregate(item) for _, item in self.items)
+
+    @property
+    def most_rows(self) -> float:
+        """That a unit within its limits has in one group or window."""
+        return self.rows_for_each or (self.rows.limit if self.rows.unit else math.inf)
+
+    def keeps_units_apart(self, keys: Collection[Expression]) -> bool:
+        """Whether rows that agree on those keys are public, or all of one unit."""
+        if not self.rows.unit or self.rows_for_each:
+            return True
+        return names_unit(self.schema, self.unit_fields, self.held_keys, keys)
+
+    def unit_advice(self) -> str:
+        """The columns that name the unit here, as they can be typed. Empty where none does."""
+        fields = self.binder.fields
+        names = {f.unit_part: f for f in fields[::-1] if not (f.padded or f.outer or f.merged)}
+        chosen = [names.get(part) for part in range(len(self.schema.unit))]
+        if not (chosen and all(chosen)):
+            values = min((h.values for h in self.held_keys if not h.padded), key=len, default=())
+            chosen = [next((f for f in fields if f.value == value), None) for value in values]
+        return ", ".join(item.typed_among(fields) for item in chosen if item)
+
     def item_at(self, part: exp.Expr) -> exp.Expr:
         """The output that an ordinal names; anything else stands for itself."""
         if not (isinstance(part, exp.Literal) and not part.is_string and part.name.isdigit()):
@@ -46,7 +80,7 @@ class Select:
             raise InvalidRequest(f"The query has no output column number {part.name[:20]}.")
         return self.items[int(part.name) - 1][1]
 
-    def grouping(self) -> tuple[list[Expression], GroupingSets]:
+    def grouping(self, distinct: bool = True) -> tuple[list[Expression], GroupingSets]:
         """The keys, in the order written, and each set of them that the answer is grouped by."""
         group = self.part.args.get("group") or exp.Group()
         only(group, "expressions", "all", "rollup", "cube", "grouping_sets")
@@ -57,8 +91,9 @@ class Select:
         ]
         if self.part.args.get("group") and not (elements or group.args.get("all")):
             raise InvalidRequest("GROUP BY needs at least one key.")
-        if group.args.get("all") or self.part.args.get("distinct"):
-            elements += self._plain_items(bool(elements))
+        distinct = distinct and bool(self.part.args.get("distinct"))
+        if group.args.get("all") or distinct:
+            elements += self._plain_items(bool(elements), distinct)
         keys: list[Expression] = []
         sets: GroupingSets = [frozenset()]
         for element in elements:
@@ -66,11 +101,10 @@ class Select:
             sets = _few(sorted({a | b for a in sets for b in choices}, key=len, reverse=True))
         return keys, sets
 
-    def _plain_items(self, grouped: bool) -> list[exp.Expr]:
-        distinct = self.part.args.get("distinct")
+    def _plain_items(self, grouped: bool, distinct: bool) -> list[exp.Expr]:
         plain = [item for _, item in self.items if not self._aggregates(item)]
         if distinct:
-            only(distinct)
+            only(self.part.args["distinct"])
             if grouped or len(plain) < len(self.items):
                 raise InvalidRequest(
                     "SELECT DISTINCT cannot go with aggregates or GROUP BY. Drop DISTINCT."
@@ -82,7 +116,8 @@ class Select:
         columns = [c for c in item.find_all(exp.Column) if self.binder.has_alias(c)]
         named = {c.name.casefold() for c in columns if not self.binder.find(c)}
         return any(
-            part.find(exp.AggFunc) for part in (item, *map(self.binder.aliases.__getitem__, named))
+            has_aggregate(part) or has_window(part)
+            for part in (item, *map(self.binder.aliases.__getitem__, named))
         )
 
     def _sets_of(self, element: exp.Expr, keys: list[Expression]) -> GroupingSets:

@@ -115,6 +115,29 @@ def unify(values: Sequence[Expression], user: str) -> list[Expression]:
     raise InvalidRequest(f"{user} cannot mix the types {' and '.join(sorted(types))}. Use CAST.")
 
 
+def comparable(
+    values: Sequence[Expression], user: str, for_equality: bool = True
+) -> list[Expression]:
+    """As `unify`, but text that is compared with numbers is read as a number, as codes often are.
+
+    A code such as 'V10' is unequal to every number, and neither above nor below one.
+    """
+    numbers = [value for value in values if value.type in ("int", "float") and not value.is_null]
+    is_long = any(n.is_literal and n.type == "int" and abs(n.setting) > 2**53 for n in numbers)
+
+    def read(value: Expression) -> Expression:
+        if value.type != "text" or value.is_literal or not numbers:
+            return value
+        number = cast(value, "int" if is_long else "float")
+        if not for_equality:
+            return number
+        no_number = literal(-(2**63) if is_long else -2 * MAX_BOUND, number.type)
+        unequal = build.guard(no_number, build.negation(build.is_null(value)))
+        return build.among("coalesce", [number, unequal])
+
+    return unify(list(map(read, values)), user)
+
+
 def _read_like(value: Expression, type: ColumnType) -> Expression:
     if value.type != "text" or value.is_null:
         return value

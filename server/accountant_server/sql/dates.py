@@ -108,11 +108,50 @@ def shift(value: Expression, amount: Expression, name: str) -> Expression:
     return retype(build.within(later, first, last), value.type)
 
 
+def from_parts(*parts: Expression) -> Expression:
+    """From a year, a month and a day. NULL where there is no such date."""
+    year, month, day = (
+        build.within(build.expect(part, "MAKE_DATE", "int"), 1, most)
+        for part, most in zip(parts, (9999, 12, 31), strict=True)
+    )
+    months = arithmetic("add", arithmetic("multiply", year, whole(12)), month)
+    first = _month_start(whole(FIRST_DAY), arithmetic("subtract", months, whole(13)))
+    found = _date(arithmetic("add", first, arithmetic("subtract", day, whole(1))))
+    return (
+        found
+        if day.span.high <= 28
+        else build.guard(found, build.equal(extract("day", found), day))
+    )
+
+
+def _date(days: Expression) -> Expression:
+    return retype(build.within(days, FIRST_DAY, LAST_DAY), "date")
+
+
+def _month_start(start: Expression, months: Expression, later: int = 0) -> Expression:
+    """In days, so many months after a month's start. Months of mean length reach its middle."""
+    most = 12 * 9999
+    days = _quotient(
+        arithmetic("multiply", build.within(months, -most, most), whole(146_097)), 4800
+    )
+    middle = arithmetic("add", start, arithmetic("add", days, whole(15 + 31 * later)))
+    return retype(truncate("month", _date(middle)), "int")
+
+
 def _shift_months(value: Expression, months: Expression) -> Expression:
     if not (value.is_literal and months.is_literal):
-        raise InvalidRequest(
-            "Months and years can be added only to a constant. Move the interval to the other side"
-            " of the comparison, or use DATE_DIFF('month', start, end)."
+        day = cast(value, "date")
+        start = retype(truncate("month", day), "int")
+        first = _month_start(start, months)
+        last = arithmetic("subtract", _month_start(start, months, later=1), whole(1))
+        same_day = arithmetic("add", first, arithmetic("subtract", extract("day", day), whole(1)))
+        moved = build.guard(
+            build.among("least", [same_day, last]), build.negation(build.is_null(first))
+        )
+        return (
+            shift(value, arithmetic("subtract", moved, retype(day, "int")), "day")
+            if value.type != "date"
+            else _date(moved)
         )
     if value.is_null or months.is_null:
         return build.constant(None, value.type)

@@ -81,6 +81,11 @@ class Expression:
         return [part for part in self.walk(lambda part: bool(part.origin)) if part.origin]
 
     @property
+    def positions(self) -> set[int]:
+        """In FROM, of the sources that it reads."""
+        return {part.setting[0] for part in self.walk() if part.operation == "column"}
+
+    @property
     def branches(self) -> tuple["Expression", ...]:
         """The values that a CASE chooses among."""
         return self.arguments[1::2] + self.arguments[len(self.arguments) & ~1 :]

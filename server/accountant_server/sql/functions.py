@@ -1,5 +1,6 @@
 """The allow-list of operators and functions: each of sqlglot's nodes, as a checked expression."""
 
+import math
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -10,13 +11,14 @@ from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.schema import ColumnType
 from accountant_server.sql import dates, texts
 from accountant_server.sql import operations as build
-from accountant_server.sql.conversions import cast, from_value, unify
+from accountant_server.sql.conversions import cast, comparable, from_value, unify
 from accountant_server.sql.expression import FALSE, NULL, Expression, literal
 from accountant_server.sql.parsing import only, shown, unsupported
 
 Bind = Callable[[Any], Expression]
 Rule = Callable[[Any, Bind], Expression]
 
+_DATE_PARTS = ("year", "month", "day")
 _TYPES: dict[str, ColumnType] = {
     **dict.fromkeys(("TINYINT", "SMALLINT", "INT", "BIGINT", "INT128"), "int"),
     **dict.fromkeys(("FLOAT", "DOUBLE", "DECIMAL"), "float"),
@@ -67,8 +69,12 @@ def _binary(function: Callable[..., Expression], *known: str) -> tuple[Any, ...]
     )
 
 
-def _comparison(function: Callable[[Expression, Expression], Expression]) -> tuple[Any, ...]:
-    return _binary(lambda *sides: function(*unify(sides, "A comparison")))
+def _comparison(function: Callable[..., Expression], for_equality: bool = True) -> tuple[Any, ...]:
+    return _binary(lambda *sides: function(*comparable(sides, "A comparison", for_equality)))
+
+
+def _unless_equal(value: Expression, other: Expression) -> Expression:
+    return build.make("nullif", (sides := unify([value, other], "NULLIF"))[0].type, *sides)
 
 
 def _among(operation: str, *known: str) -> tuple[Any, ...]:
@@ -128,7 +134,7 @@ def _is(part: exp.Is, bind: Bind) -> Expression:
 def _in(part: exp.In, bind: Bind) -> Expression:
     if isinstance(part.this, exp.Tuple):
         return build.disjunction(_equal_rows(part.this, row, bind) for row in part.expressions)
-    value, *listed = unify([bind(item) for item in (part.this, *part.expressions)], "IN")
+    value, *listed = comparable([bind(item) for item in (part.this, *part.expressions)], "IN")
     constants = [item.setting for item in listed if item.is_literal and not item.is_null]
     tests = [build.equal(value, item) for item in listed if item.is_null or not item.is_literal]
     return build.disjunction(tests + ([build.one_of(value, constants)] if constants else []))
@@ -138,11 +144,12 @@ def _equal_rows(left: exp.Tuple, right: exp.Expr, bind: Bind) -> Expression:
     if not isinstance(right, exp.Tuple) or len(left.expressions) != len(right.expressions):
         raise InvalidRequest(f"{shown(right)} must have as many values as {shown(left)}.")
     pairs = zip(left.expressions, right.expressions, strict=True)
-    return build.conjunction(build.equal(*unify([bind(a), bind(b)], "IN")) for a, b in pairs)
+    return build.conjunction(build.equal(*comparable([bind(a), bind(b)], "IN")) for a, b in pairs)
 
 
 def _between(part: exp.Between, bind: Bind) -> Expression:
-    value, low, high = unify([bind(part.args.get(k)) for k in ("this", "low", "high")], "BETWEEN")
+    given = [bind(part.args.get(name)) for name in ("this", "low", "high")]
+    value, low, high = comparable(given, "BETWEEN", for_equality=False)
     return build.conjunction([build.at_most(low, value), build.at_most(value, high)])
 
 
@@ -151,7 +158,7 @@ def _case(part: exp.Case | exp.If, bind: Bind) -> Expression:
     branches = [part] if simple else part.args["ifs"]
     conditions = [bind(branch.this) for branch in branches]
     if not simple and part.this:
-        subject, *conditions = unify([bind(part.this), *conditions], "CASE")
+        subject, *conditions = comparable([bind(part.this), *conditions], "CASE")
         conditions = [build.equal(subject, condition) for condition in conditions]
     default = part.args.get("false" if simple else "default")
     values = [bind(branch.args.get("true")) for branch in branches]
@@ -219,6 +226,16 @@ def _power(value: Expression, exponent: Expression) -> Expression:
     return reduce(lambda left, right: build.arithmetic("multiply", left, right), factors)
 
 
+def _bucket(part: exp.WidthBucket, bind: Bind) -> Expression:
+    start, end = (
+        setting(bind(part.args.get(n)), "Each end", "float") for n in ("min_value", "max_value")
+    )
+    count = setting(bind(part.args.get("num_buckets")), "The number of buckets", "int", 1, 10**9)
+    if start == end:
+        raise InvalidRequest("The two ends must differ.")
+    return build.bucket(bind(part.this), start, end, count)
+
+
 def _log(part: exp.Log, bind: Bind) -> Expression:
     base = bind(part.this) if part.expression else build.whole(10)
     return build.divide(build.logarithm(bind(part.expression or part.this)), build.logarithm(base))
@@ -274,6 +291,8 @@ _RULES: dict[type, tuple[Any, ...]] = {
     exp.Trunc: _unary(build.truncated),
     exp.Sign: _unary(build.sign),
     exp.Round: (lambda p, bind: _round(bind(p.this), _optional(p, "decimals", bind)), "decimals"),
+    exp.Pi: (lambda *_: build.real(math.pi),),
+    exp.WidthBucket: (_bucket, "min_value", "max_value", "num_buckets"),
     exp.Ln: _unary(build.logarithm),
     exp.Log: (_log, "expression"),
     exp.Exp: _unary(build.exponential),
@@ -281,7 +300,7 @@ _RULES: dict[type, tuple[Any, ...]] = {
     exp.Least: _among("least", "ignore_nulls"),
     exp.Greatest: _among("greatest", "ignore_nulls"),
     exp.Coalesce: _among("coalesce"),
-    exp.Nullif: _comparison(lambda value, other: build.make("nullif", value.type, value, other)),
+    exp.Nullif: _binary(_unless_equal),
     exp.Case: (_case, "ifs", "default"),
     exp.If: (_case, "true", "false"),
     exp.Cast: (_cast, "to"),
@@ -291,10 +310,10 @@ _RULES: dict[type, tuple[Any, ...]] = {
     exp.Not: _unary(build.negation),
     exp.EQ: _comparison(build.equal),
     exp.NEQ: _comparison(lambda *sides: build.negation(build.equal(*sides))),
-    exp.LT: _comparison(build.less),
-    exp.LTE: _comparison(build.at_most),
-    exp.GT: _comparison(lambda left, right: build.less(right, left)),
-    exp.GTE: _comparison(lambda left, right: build.at_most(right, left)),
+    exp.LT: _comparison(build.less, False),
+    exp.LTE: _comparison(build.at_most, False),
+    exp.GT: _comparison(lambda left, right: build.less(right, left), False),
+    exp.GTE: _comparison(lambda left, right: build.at_most(right, left), False),
     exp.NullSafeEQ: _comparison(_same),
     exp.NullSafeNEQ: _comparison(lambda *sides: build.negation(_same(*sides))),
     exp.Is: (_is, "expression"),
@@ -346,6 +365,10 @@ _RULES: dict[type, tuple[Any, ...]] = {
     exp.Hour: _part("hour"),
     exp.Minute: _part("minute"),
     exp.Date: _unary(lambda value: cast(value, "date")),
+    exp.DateFromParts: (
+        lambda part, bind: dates.from_parts(*(bind(part.args.get(n)) for n in _DATE_PARTS)),
+        *_DATE_PARTS,
+    ),
     exp.DateTrunc: (_truncate, "unit"),
     exp.TimestampTrunc: (_truncate, "unit"),
     exp.DateDiff: (_difference, "expression", "unit", "date_part_boundary"),

@@ -63,6 +63,8 @@ def real(value: float) -> Expression:
 def expect(value: Expression, user: str, *types: ColumnType) -> Expression:
     if value.is_null and value.type not in types:
         return literal(None, types[0])
+    if value.type == "int" and types == ("bool",):
+        return negation(equal(value, whole(0)))
     if value.type not in types:
         raise InvalidRequest(
             f"{user} needs a value of type {' or '.join(types)}, not {value.type}. Use CAST."
@@ -219,6 +221,13 @@ def rounded(value: Expression, decimals: int = 0) -> Expression:
         return divide(rounded(arithmetic("multiply", value, factor)), factor)
     result = arithmetic("multiply", rounded(divide(value, factor)), factor)
     return to_int(result) if value.type == "int" else result
+
+
+def bucket(value: Expression, start: float, end: float, count: int) -> Expression:
+    """From 1 to `count` between the two ends; 0 before the start, and one more from the end on."""
+    passed = arithmetic("subtract", to_float(number(value, "WIDTH_BUCKET")), real(start))
+    place = floor(divide(arithmetic("multiply", passed, whole(count)), real(end - start)))
+    return arithmetic("add", to_int(clamp(place, -1, count)), whole(1))
 
 
 def to_int(value: Expression) -> Expression:

@@ -19,7 +19,7 @@ from accountant_server.kernel.schema import Schema, Value
 from accountant_server.sql.domains import follows_from
 from accountant_server.sql.evaluation import as_column, column_of, evaluate, product
 from accountant_server.sql.expression import Expression
-from accountant_server.sql.relation import Rows, Subquery
+from accountant_server.sql.relation import Rows, Subquery, Union
 
 _MOST_WORK = 200_000_000  # cells × operations; past it, a condition may be true anywhere
 
@@ -90,6 +90,8 @@ class _Reach:
             own = self._everywhere
             if isinstance(inner := source.relation, Subquery):
                 own = self.of(inner.rows) & self._may_be(True, inner.having)
+            elif isinstance(inner, Union):
+                own = reduce(np.logical_or, map(self.of, inner.branches))
             if source.kind == "inner":
                 mask = mask & own & self._may_be(True, source.condition)
             elif source.kind != "left":

@@ -1,5 +1,6 @@
 """Resolves names, and turns the expressions of one SELECT into checked trees."""
 
+import copy
 import difflib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -28,10 +29,16 @@ class Field:
     unit_part: int | None = None  # its place in the unit key
     padded: bool = False  # an outer join may leave it NULL
     merged: bool = False  # by USING into another, so only its full name finds it
+    outer: bool = False  # of the query around this one, so any other of its name hides it
 
     @cached_property
     def value(self) -> Expression:
         return self.build()
+
+    def typed_among(self, fields: Sequence["Field"]) -> str:
+        """Its name for a piece of advice, with its table's where another column has it too."""
+        namesakes = sum(f.name.casefold() == self.name.casefold() and not f.merged for f in fields)
+        return exp.column(self.name, self.source if namesakes > 1 else None).sql()
 
 
 def not_found(kind: str, name: str, known: Iterable[str]) -> InvalidRequest:
@@ -52,8 +59,15 @@ def spelled(kind: str, name: str, known: Collection[str]) -> str:
     raise not_found(kind, name, known)
 
 
+class _Quoting(InvalidRequest):
+    """A refusal that has been told which part of the query it is about."""
+
+
 class Binder:
     """For expressions on one row. A name is a column if there is one, and otherwise an alias."""
+
+    within_unit = False  # its aggregates are exact, over one unit's rows or over public ones
+    _over: Callable[[exp.Window, "Binder"], Expression] | None = None
 
     def __init__(
         self,
@@ -75,7 +89,7 @@ class Binder:
             try:
                 self._bound[id(part)] = part, self._bind(part)
             except InvalidRequest as refusal:
-                self._bound[id(part)] = part, refusal
+                self._bound[id(part)] = part, _quoting(refusal, part)
         result = self._bound[id(part)][1]
         if isinstance(result, InvalidRequest):
             raise result.with_traceback(None)
@@ -84,7 +98,16 @@ class Binder:
     def settle(self, part: exp.Expr, value: Expression) -> None:
         self._bound[id(part)] = part, value
 
+    def with_windows(self, over: Callable[[exp.Window, "Binder"], Expression]) -> "Binder":
+        """A copy for SELECT and QUALIFY, where a window may stand."""
+        other = copy.copy(self)
+        other._over = over
+        other._bound = {at: b for at, b in self._bound.items() if isinstance(b[1], Expression)}
+        return other
+
     def _bind(self, part: exp.Expr) -> Expression:
+        if isinstance(part, exp.Window) and self._over:
+            return self._over(part, self)
         if isinstance(part, exp.Column):
             found = self.find(part)
             return found.value if found else self._alias(part)
@@ -109,6 +132,7 @@ class Binder:
             for item in self._by_name.get(column.name.casefold(), ())
             if (item.source.casefold() == source if source else not item.merged)
         ]
+        found = [item for item in found if not item.outer] or found
         if len(found) > 1:
             raise InvalidRequest(
                 f"{shown(column)} could be either of two columns. Put its table's name before it."
@@ -135,6 +159,14 @@ class Binder:
             self._open_aliases.remove(name)
 
 
+def _quoting(refusal: InvalidRequest, part: exp.Expr) -> InvalidRequest:
+    if isinstance(refusal, _Quoting):
+        return refusal
+    typed, message = shown(part), str(refusal)
+    is_quoted = typed in message or isinstance(part, exp.Column | exp.Placeholder)
+    return _Quoting(message if is_quoted else f"In {typed}: {message}")
+
+
 class GroupBinder(Binder):
     """For expressions on a group, which read its keys and its aggregates."""
 
@@ -143,13 +175,14 @@ class GroupBinder(Binder):
         rows: Binder,
         keys: Mapping[Expression, Expression],
         aggregate: Callable[[Call], Expression],
+        within_unit: bool = False,
     ) -> None:
         super().__init__(rows.fields, rows.parameters, rows.aliases)
         self._rows, self._keys = rows, keys
-        self._aggregate = aggregate
+        self._aggregate, self.within_unit = aggregate, within_unit
 
     def _bind(self, part: exp.Expr) -> Expression:
-        if call := read_call(part):
+        if call := read_call(part, self.within_unit):
             return self._aggregate(call)
         if isinstance(part, exp.Grouping):
             return self._grouping(part)

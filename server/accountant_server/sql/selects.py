@@ -1,6 +1,6 @@
 """Reads WITH, FROM and WHERE, and so the subqueries within them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
@@ -8,123 +8,136 @@ from sqlglot import exp
 from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.schema import Schema, Value
 from accountant_server.sql import operations as build
+from accountant_server.sql import unions
 from accountant_server.sql.clauses import Select
-from accountant_server.sql.conversions import unify
-from accountant_server.sql.expression import TRUE
-from accountant_server.sql.joins import MAX_TABLES, Member, join, merge_using
+from accountant_server.sql.from_clause import Tables
+from accountant_server.sql.lookups import Lookups
+from accountant_server.sql.members import Member
 from accountant_server.sql.parsing import only, shown, spelling, unsupported
 from accountant_server.sql.relation import JoinKind
 from accountant_server.sql.scope import Binder, Field, not_found, spelled
 from accountant_server.sql.sources import Input, SubqueryInput, TableInput
-from accountant_server.sql.subqueries import distinct_values, subquery
+from accountant_server.sql.subqueries import subquery
+from accountant_server.sql.unpivots import unpivoted
 
-MAX_SELECTS = 16
+MAX_SELECTS = 48
 MAX_OUTPUTS = 1000
 _CLAUSES = ("with_", "expressions", "distinct", "from_", "joins", "where", "group", "having")
-_SIDES: dict[str, JoinKind] = {"": "inner", "LEFT": "left", "RIGHT": "right", "FULL": "full"}
-
-
-@dataclass(frozen=True)
-class _Context:
-    schema: Schema
-    parameters: Mapping[str, Value | None]
-    named: Mapping[str, SubqueryInput] = field(default_factory=dict)  # by WITH; each is read once
+_CLAUSES += ("order", "limit", "offset")
 
 
 def read_query(schema: Schema, query: exp.Expr, parameters: Mapping[str, Value | None]) -> Select:
     if sum(1 for _ in query.find_all(exp.Select)) > MAX_SELECTS:
         raise InvalidRequest(f"The query is past the limit of {MAX_SELECTS} SELECTs.")
-    return _select(query, _Context(schema, parameters), "order", "limit", "offset")
+    if not isinstance(part := _bare(query), exp.Select):
+        raise unsupported(part)
+    only(part, *_CLAUSES)
+    reader = Reader(schema, parameters).entering(part)
+    return reader.select(part, reader.tables(part))
 
 
-def _select(part: exp.Expr, context: _Context, *more_clauses: str) -> Select:
+@dataclass(frozen=True)
+class Reader:
+    """What is in reach at one place in a query."""
+
+    schema: Schema
+    parameters: Mapping[str, Value | None]
+    named: Mapping[str, SubqueryInput] = field(default_factory=dict)  # by WITH
+    _read: dict[int, SubqueryInput] = field(default_factory=dict)  # so that each is read once
+
+    def entering(self, part: exp.Expr) -> "Reader":
+        reader = self
+        if clause := part.args.get("with_"):
+            only(clause, "expressions")
+            for definition in clause.expressions:
+                only(definition, "this", "alias", "materialized")
+                found = _renamed(reader.query(definition.this), definition)
+                reader = replace(reader, named={**reader.named, definition.alias.casefold(): found})
+        return reader
+
+    def query(self, part: exp.Expr) -> SubqueryInput:
+        """One that is not correlated."""
+        if id(part := _bare(part)) not in self._read:
+            reader = self.entering(part)
+            if isinstance(part, exp.SetOperation):
+                sides = list(map(reader.query, unions.operands(part)))
+                found = unions.set_operation(self.schema, part, sides)
+            elif isinstance(part, exp.Pivot):
+                found = unpivoted(reader.input(part.this), part)
+            elif isinstance(part, exp.Select):
+                found = subquery(reader.select(part, reader.tables(part)))
+            else:
+                raise unsupported(part)
+            self._read[id(part)] = found
+        return self._read[id(part)]
+
+    def input(self, part: exp.Expr) -> Input:
+        if isinstance(part, exp.Subquery | exp.Table):
+            only(part, "this", "alias", "joins", "pivots", "db")
+        found: Input
+        if isinstance(part, exp.Subquery):
+            found = _renamed(self.query(part.this), part)
+        elif not (isinstance(part, exp.Table) and isinstance(part.this, exp.Identifier)):
+            raise unsupported(part)
+        elif part.name.casefold() in self.named and not part.db:
+            found = _renamed(self.named[part.name.casefold()], part)
+        elif part.db or part.alias_column_names:
+            raise InvalidRequest(
+                f"In place of {shown(part)}, give the table's name in the dataset."
+            )
+        else:
+            found = TableInput(self.schema, spelled("table", part.name, self.schema.tables))
+        for pivot in part.args.get("pivots") or ():
+            found = _renamed(unpivoted(found, pivot), pivot)
+        return found
+
+    def tables(self, part: exp.Select, outer: Member | None = None) -> Tables:
+        only(part, *_CLAUSES, "windows", "qualify")
+        if not part.args.get("from_"):
+            raise InvalidRequest(f"{shown(part)} needs FROM, with one of the dataset's tables.")
+        return Tables(self, part.args["from_"].this, part.args.get("joins") or (), outer)
+
+    def lateral(
+        self, tables: Tables, part: exp.Lateral, kind: JoinKind
+    ) -> tuple[Member, list[Field]]:
+        return Lookups(self, tables, Binder(tables.fields, self.parameters)).lateral(part, kind)
+
+    def select(
+        self,
+        part: exp.Select,
+        tables: Tables,
+        tests: Sequence[exp.Expr] | None = None,
+        with_items: bool = True,
+    ) -> Select:
+        """`tests` stand in place of its WHERE."""
+        items = _items(part, tables.fields) if with_items else []
+        aliases = {
+            item.alias.casefold(): item.this for item in part.expressions[::-1] if item.alias
+        }
+        binder, where = Binder(tables.fields, self.parameters, aliases), part.args.get("where")
+        if tests is None:
+            tests = [where.this] if where else []
+        tables.where = [*tests, *tables.moved]
+        Lookups(self, tables, binder).add_all(part, () if with_items else part.expressions)
+        condition = build.conjunction(
+            build.expect(binder.bind(t), "WHERE", "bool") for t in tables.where
+        )
+        return Select(self.schema, part, items, binder, tables.rows(condition), tables.held_keys)
+
+
+def _bare(part: exp.Expr) -> exp.Expr:
     while isinstance(part, exp.Subquery):
         only(part, "this")
         part = part.this
-    if not isinstance(part, exp.Select):
-        raise unsupported(part)
-    if "limit" not in more_clauses and (part.args.get("limit") or part.args.get("offset")):
-        raise InvalidRequest(
-            "A subquery cannot have LIMIT or OFFSET: one unit's rows would push out another's."
-        )
-    only(part, *_CLAUSES, *more_clauses)
-    if not part.args.get("from_"):
-        raise InvalidRequest("The query needs FROM, with one of the dataset's tables.")
-    context = _with(part, context)
-    members, fields = _members(part, context)
-    items = _items(part, fields)
-    aliases = {item.alias.casefold(): item.this for item in part.expressions[::-1] if item.alias}
-    binder = Binder(fields, context.parameters, aliases)
-    for test in _memberships(part):
-        members.append(_membership(test, binder, context, len(members)))
-    where = part.args.get("where")
-    condition = build.expect(binder.bind(where.this), "WHERE", "bool") if where else TRUE
-    return Select(context.schema, part, items, binder, join(context.schema, members, condition))
+    return part
 
 
-def _with(part: exp.Select, context: _Context) -> _Context:
-    if clause := part.args.get("with_"):
-        only(clause, "expressions")
-        for definition in clause.expressions:
-            only(definition, "this", "alias", "materialized")
-            named = {definition.alias.casefold(): _subquery(definition, context)}
-            context = replace(context, named={**context.named, **named})
-    return context
-
-
-def _subquery(part: exp.Expr, context: _Context) -> SubqueryInput:
-    found = subquery(_select(part.this, context))
+def _renamed(found: SubqueryInput, part: exp.Expr) -> SubqueryInput:
     names = part.alias_column_names
     if len(names) > len(found.outputs):
         raise InvalidRequest(f'"{part.alias}" names more columns than its query has.')
     renamed = [replace(old, name=name) for old, name in zip(found.outputs, names, strict=False)]
     return replace(found, outputs=[*renamed, *found.outputs[len(names) :]])
-
-
-def _input(part: exp.Expr, context: _Context) -> Input:
-    if isinstance(part, exp.Subquery):
-        only(part, "this", "alias")
-        return _subquery(part, context)
-    if not (isinstance(part, exp.Table) and isinstance(part.this, exp.Identifier)):
-        raise unsupported(part)
-    if part.db or part.alias_column_names:
-        raise InvalidRequest(f"In place of {shown(part)}, give the table's name in the dataset.")
-    only(part, "this", "alias")
-    if part.name.casefold() in context.named:
-        return context.named[part.name.casefold()]
-    return TableInput(context.schema, spelled("table", part.name, context.schema.tables))
-
-
-def _members(part: exp.Select, context: _Context) -> tuple[list[Member], list[Field]]:
-    joins = [exp.Join(), *(part.args.get("joins") or ())]
-    if len(joins) > 2 * MAX_TABLES:
-        raise InvalidRequest(f"FROM is past the limit of {2 * MAX_TABLES} tables.")
-    for clause in joins:
-        only(clause, "this", "on", "using", "side", "kind")
-        if clause.kind not in ("", "INNER", "OUTER", "CROSS") or clause.side not in _SIDES:
-            raise unsupported(clause)
-    kinds = [_SIDES[clause.side] for clause in joins]
-    members: list[Member] = []
-    fields: list[Field] = []
-    for position, clause in enumerate(joins):
-        item = clause.this if position else part.args["from_"].this
-        source = _input(item, context)
-        alias = item.alias or (item.name if isinstance(item, exp.Table) else f"subquery {position}")
-        if any(alias.casefold() == other.alias.casefold() for other in members):
-            raise InvalidRequest(f'FROM has "{alias}" twice. Give each an alias of its own.')
-        padded_later = not {"right", "full"}.isdisjoint(kinds[position + 1 :])
-        padded = padded_later or kinds[position] in ("left", "full")
-        member = Member(source, alias, kinds[position], source.fields(alias, position, padded))
-        if using := clause.args.get("using"):
-            names = [name.name for name in using]
-            fields, member.condition = merge_using(fields, member, names, padded_later)
-        else:
-            fields = [*fields, *member.fields]
-        if on := clause.args.get("on"):
-            condition = Binder(fields, context.parameters).bind(on)
-            member.condition = build.conjunction([member.condition, condition])
-        members.append(member)
-    return members, fields
 
 
 def _items(part: exp.Select, fields: Sequence[Field]) -> list[tuple[str, exp.Expr]]:
@@ -136,7 +149,9 @@ def _items(part: exp.Select, fields: Sequence[Field]) -> list[tuple[str, exp.Exp
             only(item if isinstance(item, exp.Star) else item.this)
             source = item.text("table").casefold()
             chosen = [
-                f for f in fields if (f.source.casefold() == source if source else not f.merged)
+                f
+                for f in fields
+                if not f.outer and (f.source.casefold() == source if source else not f.merged)
             ]
             if not chosen:
                 raise not_found("table", source, (f.source for f in fields))
@@ -148,39 +163,3 @@ def _items(part: exp.Select, fields: Sequence[Field]) -> list[tuple[str, exp.Exp
     if not items:
         raise InvalidRequest("SELECT needs at least one column, such as COUNT(*).")
     return items
-
-
-def _memberships(part: exp.Select) -> Iterator[exp.In]:
-    for inner in part.walk(prune=lambda inner: inner is not part and isinstance(inner, exp.Query)):
-        if isinstance(inner, exp.In) and inner.args.get("query"):
-            yield inner
-
-
-def _takes_null_for_false(test: exp.Expr) -> bool:
-    while isinstance(test.parent, exp.Paren | exp.And | exp.Or):
-        test = test.parent
-    return isinstance(test.parent, exp.Where | exp.If | exp.CountIf) and test.arg_key == "this"
-
-
-def _membership(test: exp.In, binder: Binder, context: _Context, position: int) -> Member:
-    """`x IN (SELECT y …)` is a left join to the distinct values of y."""
-    only(test, "this", "query")
-    source = distinct_values(subquery(_select(test.args["query"], context)))
-    parts = test.this.expressions if isinstance(test.this, exp.Tuple) else [test.this]
-    fields = source.fields("", position, padded=True)
-    if len(parts) != len(fields):
-        raise InvalidRequest(f"The two sides of {shown(test)} differ in their number of columns.")
-    may_be_null = (
-        o.origin.span.nullable and (o.unit_part is None or o.padded) for o in source.outputs
-    )
-    if any(may_be_null) and not _takes_null_for_false(test):
-        raise InvalidRequest(
-            f"One NULL from its subquery would make {shown(test)} NULL in place of false, for every"
-            " row. Add WHERE … IS NOT NULL to the subquery."
-        )
-    pairs = [unify([binder.bind(a), b.value], "IN") for a, b in zip(parts, fields, strict=True)]
-    known = build.conjunction(build.negation(build.is_null(value)) for value, _ in pairs)
-    binder.settle(test, build.guard(build.negation(build.is_null(fields[0].value)), known))
-    condition = build.conjunction(build.equal(*pair) for pair in pairs)
-    unique = all(pair[1] == item.value for pair, item in zip(pairs, fields, strict=True))
-    return Member(source, "the subquery of IN", "left", fields, condition, unique)
