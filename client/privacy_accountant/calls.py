@@ -20,7 +20,7 @@ from google.protobuf.wrappers_pb2 import Int32Value
 import privacy_accountant.errors as errors
 import privacy_accountant.transport as transport
 from privacy_accountant.transport import FilePath
-from privacy_accountant.v1 import access_pb2, accountant_pb2, admin_pb2
+from privacy_accountant.v1 import access_pb2, accountant_pb2, admin_pb2, batch_pb2
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -30,7 +30,7 @@ Call = tuple[str, Any, float | None]  # the method's name, its request and the s
 Steps = Generator[Call | float, Any, _Result]
 
 # The client calls, and the server serves, every service in these files.
-_CONTRACT = (accountant_pb2, admin_pb2, access_pb2)
+_CONTRACT = (accountant_pb2, admin_pb2, access_pb2, batch_pb2)
 SERVICES = [each for file in _CONTRACT for each in file.DESCRIPTOR.services_by_name.values()]
 
 # How long a first attempt may go unanswered. Other methods would start their work afresh at each

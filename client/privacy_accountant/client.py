@@ -8,6 +8,7 @@ from typing import Any, Self
 import grpc
 
 from privacy_accountant.audit_methods import AuditMethods
+from privacy_accountant.batch_methods import BatchMethods
 from privacy_accountant.calls import Awaiting, Blocking, Steps, methods_of
 from privacy_accountant.dataset_methods import DatasetMethods
 from privacy_accountant.methods import Methods
@@ -15,7 +16,7 @@ from privacy_accountant.query_methods import QueryMethods
 from privacy_accountant.token_methods import TokenMethods
 
 
-class _AllMethods(QueryMethods, Methods, DatasetMethods, TokenMethods, AuditMethods):
+class _AllMethods(QueryMethods, BatchMethods, Methods, DatasetMethods, TokenMethods, AuditMethods):
     pass
 
 

@@ -80,7 +80,7 @@ def test_a_query_under_way_is_paid_and_owns_its_id(admin, analyst, visits, monke
     analyst.query(visits, COUNT, share=0.25)
     with ThreadPoolExecutor(2) as pool, counting_waits(monkeypatch) as waits:
         with Pause() as pause, after_measuring(monkeypatch, pause):
-            slow = pool.submit(analyst.query, visits, BY_SITE, **ASK)
+            slow = pool.submit(analyst.query, visits, BY_SITE, **ASK, fresh=True)
             pause.reached.wait()
             assert admin.journal(visits, kind="query").entries[-1].summary == BY_SITE
             assert admin.budget(visits).fraction_remaining == 0.5

@@ -157,8 +157,9 @@ def test_each_period_brings_its_own_budget(admin, name, tmp_path):
     load_text(admin, name, tmp_path, rows, append=True, through=date(2026, 2, 28))
     february = admin.query(name, f"{COUNT} WHERE month >= DATE '2026-02-01'", share=0.5)
     assert round(february.rows[0][0]) == 2
+    assert admin.query(name, COUNT, share=0.1).receipt.reused  # the sum of the two months
     with pytest.raises(BudgetExhausted):
-        admin.query(name, COUNT, share=0.1)
+        admin.query(name, COUNT, share=0.5)
     budget = admin.budget(name, cells=True)
     assert [cell.fraction_remaining for cell in budget.cells] == [0, 0.5] + [1] * 10
     assert budget.unit_description == "person per month"

@@ -3,10 +3,11 @@
 import sys
 import tomllib
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import date
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import typer
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from privacy_accountant import Answer
 
 _ASK_ABOVE_SHARE = 0.25
+
+Answered = TypeVar("Answered", bound="Answer | list[Answer]")
 
 
 def _amount(text: str) -> Any:
@@ -44,7 +47,11 @@ Yes = Annotated[
 @with_connection_options
 def query(
     dataset: DatasetName,
-    sql: Annotated[str, typer.Argument(metavar="SQL", help="An aggregate query.")],
+    sql: Annotated[str | None, typer.Argument(metavar="SQL", help="An aggregate query.")] = None,
+    file: Annotated[
+        typer.FileText | None,
+        typer.Option(encoding="utf-8", help="In place of SQL: statements to answer as one batch."),
+    ] = None,
     epsilon: Epsilon = None,
     share: Share = None,
     max_error: Annotated[float | None, _amount("The 95% half-width of counts and sums.")] = None,
@@ -80,7 +87,8 @@ def query(
 ) -> None:
     """Answer an aggregate SQL query with noise.
 
-    Give one of --epsilon, --share and --max-error.
+    Give one of --epsilon, --share and --max-error. The statements of a --file
+    are charged once, and their tables agree with each other.
 
     Examples:
       accountant query hie "SELECT AVG(age) FROM visits" --epsilon 0.1
@@ -88,15 +96,20 @@ def query(
           --max-error 200 --dry-run
       accountant query hie "SELECT COUNT(*) FROM visits WHERE age > :age" \\
           --param age=40 --share 0.05 --csv
+      accountant query hie --file tables.sql --share 0.5
     """
+    if (sql is None) == (file is None):
+        raise typer.BadParameter("Give either SQL or --file.")
     one_of(epsilon=epsilon, share=share, max_error=max_error)
     one_of(csv=as_csv, json=as_json, required=False)
     parameters = _parameters(param or [])
+    question = _statements(file, dialect) if file else sql
     with connect() as client:
+        method: Callable[..., Any] = client.query_batch if file else client.query
         ask = partial(
-            client.query,
+            method,
             dataset,
-            sql,
+            question,
             epsilon=epsilon,
             delta=delta,
             share=share,
@@ -117,6 +130,16 @@ def query(
         )
         answer = _spend(ask, request_id, confirm=not (yes or dry_run or sandbox))
     _print(answer, as_json=as_json, as_csv=as_csv)
+
+
+def _statements(file: typer.FileText, dialect: str) -> list[str]:
+    from accountant_server.sql.parsing import split_statements
+
+    try:
+        text = file.read()
+    except UnicodeDecodeError:
+        raise typer.BadParameter("It is not text in UTF-8.", param_hint="--file") from None
+    return split_statements(text, dialect or "duckdb")
 
 
 @with_connection_options
@@ -169,13 +192,17 @@ def bounds(
         output.say(advice, "yellow", stderr=True)
 
 
-def _spend(ask: "partial[Answer]", request_id: str | None, *, confirm: bool) -> "Answer":
+def _each(answered: "Answer | list[Answer]") -> "list[Answer]":
+    return answered if isinstance(answered, list) else [answered]
+
+
+def _spend(ask: "partial[Answered]", request_id: str | None, *, confirm: bool) -> Answered:
     from privacy_accountant import BudgetExhausted
 
     if confirm and sys.stdin.isatty() and sys.stderr.isatty():
         # The refusal is left to the real request, which is journalled and may be a free retry.
         with suppress(BudgetExhausted):
-            receipt = ask(dry_run=True).receipt
+            receipt = _each(ask(dry_run=True))[0].receipt
             if receipt.share > _ASK_ABOVE_SHARE:
                 output.say(answers.describe_cost(receipt), "yellow", stderr=True)
                 typer.confirm("Spend it? This cannot be undone", abort=True, err=True)
@@ -192,14 +219,19 @@ def retry_advice(request_id: str) -> str:
     return f"To pay at most once, repeat the command with --request-id {request_id}"
 
 
-def _print(answer: "Answer", *, as_json: bool, as_csv: bool = False) -> None:
+def _print(answered: "Answer | list[Answer]", *, as_json: bool, as_csv: bool = False) -> None:
+    """A batch's tables have a blank line between them, and its one cost after the last."""
     if as_json:
-        output.print_json(answers.answer_as_json(answer))
+        tables = list(map(answers.answer_as_json, _each(answered)))
+        output.print_json(tables if isinstance(answered, list) else tables[0])
         return
-    if as_csv:
-        output.print_csv(*answer.flattened(intervals=True))
-    else:
-        answers.print_answer(answer)
+    for number, answer in enumerate(_each(answered)):
+        if number:
+            typer.echo()
+        if as_csv:
+            output.print_csv(*answer.flattened(intervals=True))
+        else:
+            answers.print_answer(answer)
     answers.print_cost(answer, stderr=as_csv)
     if answer.receipt.sequence:
         receipt = answer.receipt

@@ -121,6 +121,7 @@ class Aggregation:
     measurements: tuple[Measurement, ...]  # the selection, if any, comes first
     columns: tuple[OutputColumn, ...]
     presentation: Presentation
+    clips: bool = False
     derived: dict[Any, Any] = field(default_factory=dict, repr=False)  # a cache
 
     @cached_property
@@ -130,6 +131,13 @@ class Aggregation:
     @cached_property
     def selects_keys(self) -> bool:
         return any(key.values is None for key in self.keys)
+
+    @cached_property
+    def is_linear(self) -> bool:
+        """Its measurements are sums over rows, which other queries' tables can share."""
+        if self.mechanism != "gaussian" or self.selects_keys or self.limits.lowered or self.clips:
+            return False
+        return all(each.kind in ("count", "sum") for each in self.measurements)
 
     @cached_property
     def shape(self) -> tuple[int, ...]:

@@ -63,6 +63,7 @@ class Draft:
         if rows.unit is None:
             raise InvalidRequest("The query reads only public tables. Join them to a private one.")
         self._rows, self._keys, self._mechanism = rows, tuple(keys), options.mechanism
+        self._clips = options.clip
         self._limits = limits_for(rows, keys, options.mechanism, *limits)
         self._schema, self._cells = schema, reached_cells(schema, rows)
         self.measurements = Measurements(rows, cell_digest(schema, self._cells), keys, self._limits)
@@ -78,6 +79,7 @@ class Draft:
             self.measurements.weighted(),
             tuple(columns),
             presentation,
+            self._clips,
         )
 
 
@@ -196,7 +198,8 @@ def _check_size(plan: Aggregation) -> None:
     if sum(part.size for part in (*of_rows, *measured, *shown.expressions)) > _MOST_OPERATIONS:
         raise InvalidRequest(f"The query is past the limit of {_MOST_OPERATIONS:,} operations.")
     rows = sum(math.prod(plan.shape[key] for key in keys) for keys in shown.grouping_sets)
-    if not plan.selects_keys and (plan.groups > plan.most_groups or rows > MAX_GROUPS):
+    groups = math.ceil(rows / len(shown.grouping_sets)) if plan.is_linear else plan.groups
+    if not plan.selects_keys and (groups > plan.most_groups or rows > MAX_GROUPS):
         raise InvalidRequest(
             f"The declared keys make {plan.groups:,} groups. An answer may have {MAX_GROUPS:,}"
             f" rows with its subtotals, {MAX_VALUES:,} noisy values and"

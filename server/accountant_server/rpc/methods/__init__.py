@@ -1,6 +1,6 @@
 """Every RPC: who may call it, which lane it takes, and what answers it."""
 
-from accountant_server.rpc.methods import audit, datasets, flight, requests, tokens
+from accountant_server.rpc.methods import audit, batches, datasets, flight, requests, tokens
 from accountant_server.rpc.methods.method import Method
 from accountant_server.rpc.metrics import Metrics
 from accountant_server.service.core import Service
@@ -20,5 +20,5 @@ def message_limit(name: str, method: Method, server_limit: int) -> int:
 
 def methods_of(service: Service, metrics: Metrics) -> dict[str, Method]:
     """The server refuses to start where the contract has an RPC that is not here."""
-    areas = (area.methods(service) for area in (datasets, tokens, audit, flight))
+    areas = (area.methods(service) for area in (batches, datasets, tokens, audit, flight))
     return requests.methods(service, metrics) | {n: m for area in areas for n, m in area.items()}
