@@ -142,6 +142,17 @@ def test_intervals_and_the_receipt_travel_as_metadata_and_as_columns(server, tok
         assert row["receipt_request_id"] == receipt["request_id"]
 
 
+def test_warnings_and_options_reach_the_tool(server, token):
+    with driver(server, token, columns="warnings") as db:
+        table = read(db, "SELECT DISTINCT day FROM stays")
+    [warning] = json.loads(table.schema.metadata[b"accountant.warnings"])
+    assert (warning["code"], warning["columns"]) == ("rare_values", ["day"])
+    assert table["warnings"].to_pylist() == [warning["message"]]
+    with driver(server, token, population="true") as db:
+        table = read(db, "SELECT AVG(age) FROM stays")
+    assert table.schema.metadata[b"accountant.population"] == b"true"
+
+
 def test_with_no_default_cost_the_refusal_names_the_remedy(server, admin, stays):
     token = admin.create_token(stays, role="analyst", datasets=stays)
     with driver(server, token) as db:

@@ -90,7 +90,7 @@ def _table(answer: QueryAnswer, extras: Collection[str]) -> pa.Table:
         for each in result.warnings
     ]
     if "warnings" in extras:
-        text = pa.scalar(" ".join(each["message"] for each in warnings) or None, pa.string())
+        text = pa.scalar(" ".join(each.message for each in result.warnings) or None, pa.string())
         added.append((pa.field("warnings", pa.string()), pa.repeat(text, rows)))
     fields, arrays = zip(*own, *added, strict=True)
     schema = pa.schema(fields, _metadata({"warnings": warnings, "population": result.population}))
