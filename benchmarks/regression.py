@@ -20,6 +20,7 @@ import pyarrow as pa
 
 from accountant_server.answers.result import Result
 from accountant_server.engines.duckdb_engine import in_memory
+from accountant_server.kernel.accounting.budget import Budget
 from accountant_server.kernel.accounting.mechanisms import NoiseKind
 from accountant_server.kernel.accounting.pricing import Ask, quote
 from accountant_server.kernel.check import check
@@ -60,8 +61,8 @@ def _answer(
     schema: Schema, rows: pd.DataFrame, inquiry: Inquiry, kind: NoiseKind = "gaussian"
 ) -> Result:
     """On the real kernel and DuckDB, for the whole budget; or for a pure ε of 1."""
-    ask = Ask(share=1.0) if kind == "gaussian" else Ask(multiplier=1.0)
-    paid = quote(schema.budget, kind, ask).mechanism
+    budget = Budget.create("gdp", 1.0, 1e-6) if kind == "gaussian" else Budget.create("basic", 1.0)
+    paid = quote(budget, kind, Ask(share=1.0)).mechanism
     if paid is None:
         raise ValueError("the whole budget buys nothing")
     with in_memory(schema, {"t": pa.Table.from_pandas(rows)}).open() as reader:

@@ -1,6 +1,6 @@
 """diffprivlib's fits at ε = 1, of the arrays in the file that each line of input names.
 
-Predictors are scaled by their declared bounds, which gives it the least sensitivity that it can use.
+Predictors are scaled by their declared bounds, which gives it its least sensitivity.
 """
 
 import json

@@ -7,13 +7,13 @@ import numpy as np
 from accountant_server.kernel.noise.sampler import Floats
 from accountant_server.strategies.statistics.rounds import (
     EDGES,
-    Measured,
     Position,
     Rounds,
     Statistic,
 )
 
-_HEADROOM = 128  # from a guess at the clip to the ceiling of its histogram
+_FEW_UNITS = 25  # times `Norms.multiplier`
+_HEADROOM = 64  # from a guess at the clip to the ceiling of its histogram
 _STANDS_OUT, _LIKELY = 4.6, 1.3  # deviations: for a bin anywhere, and for the next one of a tail
 
 
@@ -22,6 +22,7 @@ class Norms(NamedTuple):
 
     tops: Floats
     counts: Floats
+    multiplier: float  # the noise on a count, were the whole cost spent on it
 
     @property
     def units(self) -> float:
@@ -41,25 +42,26 @@ class Norms(NamedTuple):
         typical = (self.total_square / self.units) ** 0.5 if self.units else self.largest
         return float(np.clip(self.largest / typical / 3 - 1, 0, 1))
 
-    def quantile(self, fraction: float) -> float:
-        return float(self.tops[np.argmax(self.counts.cumsum() >= fraction * self.units)])
+    @property
+    def clip(self) -> float:
+        """What 1% of the units pass at most, and no more of them than noise would soon outweigh."""
+        above = self.counts[::-1].cumsum()[::-1] - self.counts
+        few = min(self.units / 100, _FEW_UNITS * self.multiplier)
+        return float(self.tops[np.argmax(above <= few)])
 
 
 def measure_norms(
     rounds: Rounds, statistic: Statistic, at: Position, guess: float, cost: int
 ) -> Norms:
     ceiling = guess * _HEADROOM
-    return _visible(rounds.norms(statistic, at, ceiling, cost), ceiling * EDGES * 2**0.5, guess)
-
-
-def _visible(histogram: Measured, tops: Floats, guess: float) -> Norms:
-    counts, deviation = histogram
+    counts, deviation = rounds.norms(statistic, at, ceiling, cost)
     in_threes = np.convolve(counts, np.ones(3), "same") / 3**0.5
     is_likely = counts > _LIKELY * deviation
     certain = np.flatnonzero(is_likely & (np.maximum(counts, in_threes) > _STANDS_OUT * deviation))
     if not len(certain):
-        return Norms(np.array([guess]), np.zeros(1))
-    first, last = certain[0], certain[-1]
-    while last + 1 < len(counts) and is_likely[last + 1]:
-        last += 1
-    return Norms(tops[first : last + 1], np.maximum(counts[first : last + 1], 0))
+        return Norms(np.array([guess]), np.zeros(1), rounds.multiplier(1000))
+    first, end = certain[0], certain[-1] + 1
+    while end < len(counts) and is_likely[end]:
+        end += 1
+    tops = ceiling * EDGES[first:end] * 2**0.5
+    return Norms(tops, np.maximum(counts[first:end], 0), rounds.multiplier(1000))

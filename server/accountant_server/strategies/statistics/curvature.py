@@ -12,11 +12,12 @@ _FLAT_PART = 0.3  # of a term's variance, from such directions, that leaves it u
 class Curvature:
     """Its arguments and results are in standardised coefficients, whatever it was measured in."""
 
-    def __init__(self, measured: Measured, basis: Floats) -> None:
+    def __init__(self, measured: Measured, basis: Floats, *, is_cautious: bool) -> None:
         values, directions = np.linalg.eigh(measured.values)
         # Noise alone gives eigenvalues of about this size, and a step by one of those diverges.
         noise = max(measured.deviation * len(values) ** 0.5, 1e-6 * values[-1])
-        self._root = basis.T @ (directions / np.sqrt(np.maximum(values, noise)))
+        damped = np.maximum(values + noise * is_cautious, noise)
+        self._root = basis.T @ (directions / np.sqrt(damped))
         self._is_flat = values < _FLAT * noise
         self._back, self._deviation = np.linalg.inv(basis), measured.deviation
         self.inverse: Floats = self._root @ self._root.T

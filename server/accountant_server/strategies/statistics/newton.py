@@ -27,8 +27,6 @@ class _Costs(NamedTuple):
 
 _CHEAP_STEPS = (_Costs(12, 40, 12, 30), *[_Costs(8, 20, 8, 15)] * 5)
 _LAST_STEP = _Costs(20, 130, 50, 170)  # whose second gradient takes all that is left
-_SPREAD_COST = 25
-_UNCLIPPED = 0.99  # the part of the visible units that a clip leaves whole
 _CHEAP_NOISE = 0.7  # standard errors, up to which noise is a fair price for a higher clip
 _NEAR, _UNSETTLED = 4, 10  # see `_surprise`
 _LONG_STEP = 0.25  # in log odds. After one, the curvature has changed
@@ -70,8 +68,7 @@ class _Newton:
             if count < 2 or (self._model.is_logistic and moved > _LONG_STEP):
                 curvature = self._curvature(costs)
             norms = self._norms("gradient", costs.gradient_norms)
-            clip = norms.quantile(_UNCLIPPED)
-            gradient = self._rounds.sums("gradient", self._at, clip, costs.gradient)
+            gradient = self._rounds.sums("gradient", self._at, norms.clip, costs.gradient)
             moved = curvature.length(self._step(curvature, gradient.values))
             if self._surprise(gradient, norms) < _NEAR:
                 return
@@ -80,12 +77,15 @@ class _Newton:
         rounds, curvature = self._rounds, self._curvature(_LAST_STEP)
         norms = self._norms("gradient", _LAST_STEP.gradient_norms)
         sampling_error = (norms.total_square / self._size) ** 0.5
-        cheap = _CHEAP_NOISE * sampling_error / rounds.multiplier(rounds.left - _SPREAD_COST)
-        clip = float(np.clip(cheap, norms.quantile(_UNCLIPPED), 3 * norms.largest))
+        # The less noise there is, the more an interval rests on the spread.
+        spread_cost = int(np.clip(600 / norms.multiplier**2, 30, 150))
+        cheap = _CHEAP_NOISE * sampling_error / rounds.multiplier(rounds.left - spread_cost)
+        highest = norms.largest * (1.5 + 1.5 * norms.tail)
+        clip = float(np.clip(cheap, norms.clip, highest))
 
         first = rounds.sums("gradient", self._at, clip, _LAST_STEP.gradient)
         self._step(curvature, first.values)
-        spread = rounds.sums("spread", self._at, clip**2, _SPREAD_COST)
+        spread = rounds.sums("spread", self._at, min(clip, norms.largest) ** 2, spread_cost)
         last = rounds.sums("gradient", self._at, clip, rounds.left)
         # Where the first step erred by its noise alone, this averages the two by their precision.
         error = max(np.mean(last.values**2) - last.deviation**2, first.deviation**2)
@@ -95,10 +95,13 @@ class _Newton:
         terms = _to_terms(self._at)
         effects = terms @ curvature.inverse @ np.linalg.inv(self._at.basis)
         sampling = np.maximum(np.einsum("ti,ij,tj->t", effects, spread.values, effects), 0)
-        noise = (effects**2).sum(axis=1) * gain * last.deviation**2
+        lengths = (effects**2).sum(axis=1)
+        sampling += lengths * spread.deviation / 2  # so that noise seldom makes it too small
+        noise = lengths * gain * last.deviation**2
         # Past a long tail lie units that the noise hides. Clipping them is a bias, and also takes
         # their part out of the sampling variance. This allowance is empirical.
-        hidden = norms.tail * (sampling + noise * min(norms.largest / clip, 1.5) ** 2)
+        hidden = sampling + noise * min(norms.largest / clip, 1.5) ** 2
+        hidden *= norms.tail * min(norms.multiplier / 2, 1)
         deviations = np.sqrt(sampling + noise + hidden + curvature.variances_after(step, terms))
         deviations[curvature.leaves_unknown(terms)] = np.inf
         estimates = terms @ self._at.coefficients
@@ -108,12 +111,13 @@ class _Newton:
 
     def _norms(self, statistic: Statistic, cost: int) -> Norms:
         norms = measure_norms(self._rounds, statistic, self._at, self._guesses[statistic], cost)
-        self._guesses[statistic] = norms.quantile(0.9)
+        self._guesses[statistic] = norms.clip
         return norms
 
     def _curvature(self, costs: _Costs) -> Curvature:
-        at, clip = self._at, self._norms("curvature", costs.curvature_norms).quantile(_UNCLIPPED)
-        curvature = Curvature(self._rounds.sums("curvature", at, clip, costs.curvature), at.basis)
+        at, clip = self._at, self._norms("curvature", costs.curvature_norms).clip
+        measured = self._rounds.sums("curvature", at, clip, costs.curvature)
+        curvature = Curvature(measured, at.basis, is_cautious=costs != _LAST_STEP)
         self._at = at._replace(basis=curvature.whitening(self._ridge) * at.basis[0, 0])
         return curvature
 
