@@ -36,7 +36,7 @@ from benchmarks.regression_tasks import TASKS, Task, design, exact_fit, resample
 from benchmarks.results import Section, table
 
 _PEER = "diffprivlib==0.6.6", "scikit-learn==1.6.1"
-_PURE_DRAWS = 4  # one draw in that many is also fitted with Laplace noise
+_PURE_DRAWS = 5  # one draw in that many is also fitted with Laplace noise
 _COMPARED = ("Doctor visits", "Medical spending", "Any visit", "German doctor visits")
 _DIFFERENCE = "SELECT AVG(c0) FILTER (WHERE c1) - AVG(c0) FILTER (WHERE NOT c1) FROM t"
 
@@ -44,8 +44,9 @@ Peer = Callable[[Task, pd.DataFrame], Floats]
 
 
 def _schema(task: Task, rows: pd.DataFrame) -> Schema:
-    lines = ['name = "d"', 'unit = ["unit"]', "[budget]", "epsilon = 1.0", "delta = 1e-6"]
-    lines += ["[tables.t]", f"max_rows_per_unit = {5 if task.unit else 1}", "[tables.t.columns]"]
+    lines = ['name = "d"', 'unit = ["unit"]' if task.unit else 'unit = "row"']
+    lines += ["[budget]", "epsilon = 1.0", "delta = 1e-6", "[tables.t]"]
+    lines += ["max_rows_per_unit = 5" * bool(task.unit), "[tables.t.columns]"]
     lines += ['unit = { type = "int" }']
     for at, bounds in enumerate(task.columns.values()):
         values, declared = rows[f"c{at}"], 'type = "bool"'
@@ -125,7 +126,10 @@ def _fits(task: Task, peer: Peer, draws: int, random: np.random.Generator) -> li
                 pure.append((estimates - exact) / errors)
     is_plain = ~np.array(warned)
     by_term = np.sqrt(np.mean(np.square(ours), axis=0))[is_plain.mean(axis=0) > 0.5]
-    compared = [_typical(theirs), _typical(theirs) / _typical(ours), _typical(pure)] if pure else []
+    compared = []
+    if theirs:  # with the better of its two penalties, in hindsight
+        best = min(_typical([each[at] for each in theirs]) for at in (0, 1))
+        compared = [best, best / _typical(ours), _typical(pure)]
     return [
         task.name + " (tuned on)" * task.was_tuned_on,
         "logistic" if regression.model.is_logistic else "linear",
@@ -154,13 +158,13 @@ def _comparisons(task: Task, draws: int, random: np.random.Generator) -> list[st
     return [task.name, f"{len(units):,}", *(f"{rate:.1%}" for rate in np.mean(differs, axis=0))]
 
 
-def run(draws: int = 40) -> Section:
+def run(draws: int = 20) -> Section:
     random = np.random.default_rng()
     with _peer() as peer:
         fits = [_fits(task, peer, draws, random) for task in TASKS]
     header = ["Outcome", "Fit", "Units", "Covers", "Warned", "Width", "Error", "Worst term"]
     header += ["diffprivlib", "Ratio", "Ours, pure ε"]
-    tests = [_comparisons(task, 10 * draws, random) for task in TASKS if task.name in _COMPARED]
+    tests = [_comparisons(task, 15 * draws, random) for task in TASKS if task.name in _COMPARED]
     tested = table(["Outcome", "Units", "Noise alone", "population=True"], tests)
     note = (
         "Ours is (1, 1e-6)-private but for the last column. diffprivlib's guarantee is pure ε = 1."

@@ -9,14 +9,18 @@ import sys
 import numpy as np
 from diffprivlib.models import LinearRegression, LogisticRegression
 
+# Its default of 1 can leave nearly none of ε for the noise, and then does ten times worse.
+_INVERSE_PENALTIES = 0.1, 10
 
-def fit(path: str) -> list[float]:
+
+def fit(path: str, inverse_penalty: float) -> list[float]:
     given = np.load(path)
     centres, reaches = (given["highs"] + given["lows"]) / 2, (given["highs"] - given["lows"]) / 2
     scaled = (given["values"] - centres) / reaches
     y, x = scaled[:, 0], scaled[:, 1:]
     if given["is_logistic"]:
-        model = LogisticRegression(epsilon=1, data_norm=x.shape[1] ** 0.5, max_iter=1000)
+        norm = x.shape[1] ** 0.5
+        model = LogisticRegression(epsilon=1, data_norm=norm, C=inverse_penalty, max_iter=1000)
         model.fit(x, y > 0)
         centre, reach = 0, 1
     else:
@@ -28,4 +32,4 @@ def fit(path: str) -> list[float]:
 
 if __name__ == "__main__":
     for line in sys.stdin:
-        print(json.dumps(fit(line.strip())), flush=True)
+        print(json.dumps([fit(line.strip(), each) for each in _INVERSE_PENALTIES]), flush=True)

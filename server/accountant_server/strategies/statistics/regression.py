@@ -96,7 +96,7 @@ class Regression:
 
 
 def _work(plans: Plans, context: Context) -> Work:
-    """A statistic's plans differ only in their constants and edges, which take no work."""
+    """A statistic's sums differ only in their constants, and its norms take no more work."""
     start = Position.start(plans.model)
     each = (
         Work.of([context.check(plans.sums(statistic, start, 1.0)[0])] * reads)

@@ -70,12 +70,14 @@ class Plans:
         return Plan(vectors.relation, tallies, cells=self.model.cells), clip / steps
 
     def norms(self, statistic: Statistic, at: Position, ceiling: float) -> Plan:
-        vectors, steps = self._vectors(statistic, at, ceiling)
+        vectors, steps = self._vectors(statistic, at, ceiling, for_norms=True)
         edges = tuple(int(edge * steps) ** self.power for edge in EDGES)
         tally = vectors.tally(steps, self.power)._replace(edges=edges)
         return Plan(vectors.relation, (tally,), cells=self.model.cells)
 
-    def _vectors(self, statistic: Statistic, at: Position, length: float) -> tuple[Vectors, int]:
+    def _vectors(
+        self, statistic: Statistic, at: Position, length: float, *, for_norms: bool = False
+    ) -> tuple[Vectors, int]:
         """Integers, and the one that stands for `length`."""
         centred = self._rows.step(
             real("subtract", value, centre)
@@ -87,6 +89,8 @@ class Plans:
         rows = self._weighted(rows, at, by_residual=statistic != "curvature")
         if statistic == "gradient":
             return rows.on_grid(length), GRID
+        if statistic == "curvature" and for_norms:  # one term bounds the norm of them all
+            return rows.squared_norm(self.power).on_grid(length), GRID
         if statistic == "curvature":
             return rows.products(length, self.power), GRID**2
         return rows.on_grid(length**0.5).by_unit().products(GRID**2, self.power), GRID**2

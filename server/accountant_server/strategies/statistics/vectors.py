@@ -79,6 +79,11 @@ class Vectors(NamedTuple):
         group = Vectors(Group(self.relation, tuple(self.entries[:keys]), totals), found)
         return group.step([*found[:keys], *(real("to_float", total) for total in found[keys:])])
 
+    def squared_norm(self, power: int) -> "Vectors":
+        parts = (real("multiply", e, e) if power == 2 else real("abs", e) for e in self.entries)
+        total = self.step([reduce(partial(real, "add"), parts)])
+        return total if power == 2 else total.step([real("square", *total.entries)])
+
     def products(self, length: float, power: int) -> "Vectors":
         """The upper triangle of each vector's outer product, row by row, with `length` at GRID².
 
