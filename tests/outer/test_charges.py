@@ -95,3 +95,20 @@ def test_a_sandbox_reads_made_up_public_rows(analyst, noisy):
 def test_a_subquery_of_many_rows_is_refused_after_its_charge(analyst, noisy):
     with pytest.raises(InvalidRequest, match=r"has 2 values.*was charged"):
         analyst.query(noisy, ABOVE_MEAN[:-1] + " GROUP BY site LIMIT 2)", share=0.002)
+
+
+def test_a_key_of_a_private_table_is_counted_in_full(silent, plain, tmp_path):
+    visits = HIE.tables()["visits"]
+    visits = visits.append_column("visit", pa.array(range(len(visits))))
+    text = HIE.dataset_file.replace("[tables.visits]", '[tables.visits]\nkey = ["visit"]')
+    text = text.replace(
+        "[tables.visits.columns]", '[tables.visits.columns]\nvisit = { type = "int" }'
+    )
+    name = publish(silent, tmp_path, dataset_file=text, tables={"visits": visits})
+    sql = "SELECT site, COUNT({}) FROM visits GROUP BY site ORDER BY site"
+    answer = silent.query(name, sql.format("DISTINCT visit"), share=0.01)
+    assert [(site, round(n)) for site, n in answer.rows] == plain.sql(sql.format("*")).fetchall()
+    assert all(interval for _, interval in answer.intervals)
+    assert "rare_values" not in [warning.code for warning in answer.warnings]
+    with pytest.raises(InvalidRequest, match="lists individuals"):
+        silent.query(name, "SELECT visit, SUM(age) FROM visits GROUP BY visit", share=0.01)

@@ -57,3 +57,12 @@ def test_sums_and_shares_cover_the_truth(admin, noisy, plain):
     assert 0.92 < sums < 0.98
     assert shares > 0.92
     assert np.ptp(ends[:, 1], axis=1).max() < 0.2
+
+
+def test_a_running_total_has_the_interval_of_its_own_measurement(admin, noisy):
+    """Added up from independent counts, the last of 101 would be ten times as wide as one."""
+    sql = "SELECT COUNT(*){} FROM visits GROUP BY coinsurance"
+    counts = admin.query(noisy, sql.format(""), share=0.001, dry_run=True)
+    total = ", SUM(COUNT(*)) OVER (ORDER BY coinsurance)"
+    widths = half_widths(admin.query(noisy, sql.format(total), share=0.001, fresh=True), 1)
+    assert 1.5 < widths[-1] / counts.max_errors[0] < 3.5

@@ -21,6 +21,7 @@ from accountant_server.sql.aggregation import Aggregation
 from accountant_server.strategies.choice import OneQuery, propose
 from accountant_server.strategies.combined import best_of, divided, together
 from accountant_server.strategies.proposal import Context, Offer, Outcome, Proposal
+from accountant_server.strategies.shared.running import RunningResult
 
 ReadPublic = Callable[[str, Sequence[str]], pa.Table]
 
@@ -165,7 +166,7 @@ class _Run:
         columns = result.columns
         if release.lists_values and not query.selects_keys:
             columns = _occurring(query, columns)
-        running = getattr(result, "running", {})
+        running = result.running if isinstance(result, RunningResult) else {}
         is_independent = len(query.presentation.grouping_sets) == 1
         is_independent &= not (proposal.shared or running)
         spreads = [each.max_error if is_independent else None for each in result.headings]

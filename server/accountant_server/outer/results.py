@@ -87,6 +87,8 @@ class Shape:
         for name, planned, column in zip(self._names, self.columns, result.columns, strict=False):
             arrays[name] = arrow_of(column).cast(ARROW_TYPES[planned.type])
         for place, column in enumerate(result.columns[: len(self.columns) * hidden]):
+            if not self._hidden(place):
+                continue
             rows, spread, values = len(column.values), result.spreads[place], column.values
             low, high = (values if end is None else end for end in (column.low, column.high))
             cells = np.arange(rows) + (number * MAX_OUTPUTS + place) * CELLS_PER_COLUMN

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import pyarrow as pa
 from cachetools import LRUCache, cached
 
-from accountant_server.engines.public_rows import read_public
 from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.accounting.amounts import FREE
 from accountant_server.kernel.accounting.mechanisms import NoiseKind
@@ -22,6 +21,7 @@ from accountant_server.outer.planning import SplitPlan
 from accountant_server.outer.split import read_statement, split
 from accountant_server.service.dataset import Dataset
 from accountant_server.service.paying import Purchase
+from accountant_server.service.public_rows import read_public
 from accountant_server.service.questions import QueryTools
 from accountant_server.service.sources import sandbox_of, source_of
 from accountant_server.service.text import abridged
