@@ -1,5 +1,7 @@
 """The calls that read a dataset's rows."""
 
+from collections.abc import Sequence
+
 from privacy_accountant.answer import Answer
 from privacy_accountant.calls import Connection, Steps, operation
 from privacy_accountant.requests import (
@@ -10,6 +12,7 @@ from privacy_accountant.requests import (
     named_values,
     noise_kind,
 )
+from privacy_accountant.survival import counting_query, curve
 from privacy_accountant.v1 import accountant_pb2 as wire
 
 
@@ -106,6 +109,47 @@ class QueryMethods(Connection):
             reason=reason,
         )
         return Answer.read((yield from self._call("Query", request, timeout)))
+
+    @operation
+    def survival(
+        self,
+        dataset: str,
+        sql: str,
+        times: Sequence[float],
+        *,
+        epsilon: float | None = None,
+        delta: float | None = None,
+        share: float | None = None,
+        mechanism: NoiseKind | None = None,
+        parameters: Parameters | None = None,
+        dry_run: bool = False,
+        fresh: bool = False,
+        sandbox: bool = False,
+        request_id: str | None = None,
+        reason: str = "",
+        timeout: float | None = None,
+    ) -> Steps[Answer]:
+        """A Kaplan-Meier curve that never rises: a row (time, survival) for each of `times`.
+
+        `sql` selects one row a unit: its duration, and whether that ended in the event. The
+        intervals allow for sampling error and noise.
+        """
+        request = build(
+            wire.QueryRequest,
+            dataset=dataset,
+            sql=counting_query(sql, times),
+            epsilon=epsilon,
+            delta=delta,
+            share=share,
+            mechanism=noise_kind(mechanism),
+            parameters=None if parameters is None else named_values(parameters),
+            dry_run=dry_run,
+            fresh=fresh,
+            sandbox=sandbox,
+            request_id=id_or_new(request_id),
+            reason=reason,
+        )
+        return curve(Answer.read((yield from self._call("Query", request, timeout))), times)
 
     @operation
     def suggest_bounds(

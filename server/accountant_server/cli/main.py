@@ -13,6 +13,7 @@ from accountant_server.cli.demo import demo
 from accountant_server.cli.health import health
 from accountant_server.cli.plan import plan
 from accountant_server.cli.query import query, retry_advice
+from accountant_server.cli.regress import regress
 from accountant_server.cli.report import report
 from accountant_server.cli.serve import serve
 from accountant_server.errors import Refusal
@@ -114,6 +115,7 @@ app.command()(demo)
 app.command()(serve)
 app.command()(health)
 app.command()(query)
+app.command()(regress)
 app.command()(plan)
 app.command()(report)
 app.add_typer(datasets.app, name="dataset")
