@@ -51,10 +51,10 @@ def test_private_keys_keep_their_own_intervals_when_sorted(admin, study, patient
 
 
 def test_a_quantile_is_refused_for_free(admin, study):
-    before = admin.budget(study).share_spent
+    before = admin.budget(study).epsilon_spent
     with pytest.raises(InvalidRequest, match="has a quantile"):
         admin.query(study, "SELECT MEDIAN(score) FROM t", share=0.01, population=True)
-    assert admin.budget(study).share_spent == before
+    assert admin.budget(study).epsilon_spent == before
 
 
 def test_functions_of_pairs_agree_with_duckdb(admin, study, patients):
