@@ -19,7 +19,7 @@ def approximately(rows):
 
 @pytest.mark.parametrize(
     ("sql", "kinds"),
-    [pytest.param(*q, marks=[pytest.mark.extended] * (at % 3 > 0)) for at, q in enumerate(QUERIES)],
+    [pytest.param(*q, marks=[pytest.mark.extended] * (at % 6 > 0)) for at, q in enumerate(QUERIES)],
 )
 def test_agrees_with_duckdb(silent, plain, sql, kinds):
     answer, expected = silent.query("hie", sql, **COST), plain.execute(sql).fetchall()

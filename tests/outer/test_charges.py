@@ -56,6 +56,7 @@ def test_a_subquery_is_paid_from_the_same_charge_and_drawn_once(analyst, noisy):
     assert again.rows == first.rows
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("site", "cells"),
     [
@@ -73,6 +74,7 @@ def test_a_noisy_constant_may_name_any_cell(silent, plain, tmp_path, site, cells
     assert answer.receipt.cells == cells
 
 
+@pytest.mark.extended
 def test_distinct_values_that_are_rare_are_not_shown_and_the_answer_says_so(silent, tmp_path):
     visits = HIE.tables()["visits"]
     plans = [777, *visits["plan"].to_pylist()[1:]]
@@ -85,6 +87,7 @@ def test_distinct_values_that_are_rare_are_not_shown_and_the_answer_says_so(sile
     assert "rare_values" in {w.code for w in listed.warnings} & {w.code for w in counted.warnings}
 
 
+@pytest.mark.extended
 def test_a_sandbox_reads_made_up_public_rows(analyst, noisy):
     sql = "SELECT city, n FROM sites NATURAL JOIN (SELECT site, COUNT(*) n FROM visits GROUP BY 1)"
     answer = analyst.query(noisy, sql, share=0.01, sandbox=True)
@@ -97,6 +100,7 @@ def test_a_subquery_of_many_rows_is_refused_after_its_charge(analyst, noisy):
         analyst.query(noisy, ABOVE_MEAN[:-1] + " GROUP BY site LIMIT 2)", share=0.002)
 
 
+@pytest.mark.extended
 def test_a_key_of_a_private_table_is_counted_in_full(silent, plain, tmp_path):
     visits = HIE.tables()["visits"]
     visits = visits.append_column("visit", pa.array(range(len(visits))))

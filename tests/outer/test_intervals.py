@@ -44,6 +44,7 @@ def test_a_group_too_small_to_show_is_not_taken_for_empty(admin, noisy):
     assert (answer.rows, answer.intervals) == ([(0,)], [((-np.inf, np.inf),)])
 
 
+@pytest.mark.extended
 def test_sums_and_shares_cover_the_truth(admin, noisy, plain):
     """3,000 independent sums of ten counts. 0.92 and 0.98 are over six deviations from 0.95."""
     counts = "SELECT CAST(income AS INT) AS k, COUNT(*) AS n FROM visits GROUP BY k"
@@ -59,6 +60,7 @@ def test_sums_and_shares_cover_the_truth(admin, noisy, plain):
     assert np.ptp(ends[:, 1], axis=1).max() < 0.2
 
 
+@pytest.mark.extended
 def test_a_running_total_has_the_interval_of_its_own_measurement(admin, noisy):
     """Added up from independent counts, the last of 101 would be ten times as wide as one."""
     sql = "SELECT COUNT(*){} FROM visits GROUP BY coinsurance"

@@ -19,6 +19,7 @@ def test_accepted_examples(admin, noisy, sql):
     assert bool(answer.rows) != sql.endswith("1 = 0")
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(("sql", "advice"), re.findall(r"^\| `(.+)` \| (.+) \|$", REFUSALS, re.M))
 def test_refused_examples(admin, noisy, sql, advice):
     with pytest.raises(InvalidRequest, match=re.escape(advice)):
