@@ -10,18 +10,23 @@ class Recording:
     """All that an engine gives for a query. It can stand in for the engine, at no cost."""
 
     def __init__(self, engine, query):
-        self.query, self._results, self._checked = query, {}, {}
+        self.query, self._engine, self._results, self._checked = query, engine, {}, {}
         with engine.open() as reader:
             self.schema = reader.schema
-            self.plans = plans_for(query, range(len(query.measurements)))
-            for _, plan in self.plans:
-                checked = self._checked[id(plan)] = check(self.schema, plan, reader.fan_out)
-                self._results[checked] = list(reader.read(checked))
+        self.plans = plans_for(query, range(len(query.measurements)))
+        for _, plan in self.plans:
+            self.read(self.check(plan))
 
     def check(self, plan):
-        return self._checked[id(plan)]
+        if plan not in self._checked:
+            with self._engine.open() as reader:
+                self._checked[plan] = check(self.schema, plan, reader.fan_out)
+        return self._checked[plan]
 
     def read(self, checked):
+        if checked not in self._results:
+            with self._engine.open() as reader:
+                self._results[checked] = list(reader.read(checked))
         return iter(self._results[checked])
 
     @property

@@ -27,6 +27,7 @@ class Totals:
     noises: Sequence[Noise]
     # By measurement, each row's variance as a multiple of its noise's. Left out, it is 1.
     spreads: Sequence[Any] = ()
+    lost_rows: Any = 0.0  # that a limit may have left out of each row of the answer
 
     def spread(self, measurement: int) -> Any:
         return self.spreads[measurement] if self.spreads else 1.0
@@ -122,6 +123,13 @@ class Mean:
     centre: float
     low: float
     high: float
+
+    def half_width(self, rows: float, totals: Totals) -> float:
+        """For a group of that many rows, wherever in its range the mean lies."""
+        offsets, count = self.offset.numerator, self.offset.denominator
+        ends = (offsets.plus(count.times(self.centre - end)) for end in (self.low, self.high))
+        widest = max(each.half_width(totals, CONFIDENCE) for each in ends)
+        return float(min(widest / rows, self.high - self.low))
 
     def estimate(self, totals: Totals, confidence: float) -> Interval:
         ends = np.array(self.offset.estimate(totals, confidence))

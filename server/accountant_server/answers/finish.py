@@ -9,9 +9,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from accountant_server.answers import formulas
-from accountant_server.answers.estimates import CONFIDENCE, Interval, Linear, Totals
+from accountant_server.answers.cautions import cautions
+from accountant_server.answers.estimates import CONFIDENCE, Interval, Linear, Mean, Totals
 from accountant_server.answers.layout import Layout, whole_counts
-from accountant_server.answers.result import Heading, ResultColumn
+from accountant_server.answers.losses import Clip, Finding, widened
+from accountant_server.answers.result import Heading, Result, ResultColumn
 from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.accounting import limits
 from accountant_server.kernel.arrays import Values
@@ -21,6 +23,7 @@ from accountant_server.kernel.sums import Keys
 from accountant_server.sql.aggregation import Aggregation, OutputColumn
 from accountant_server.sql.evaluation import as_column, evaluate, sort_order
 from accountant_server.sql.expression import TRUE, Expression
+from accountant_server.sql.possible import Possible
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,17 +33,33 @@ class Noisy:
     # As in `Totals`. With them, `values` are by row of the answer, subtotals included.
     spreads: Sequence[Floats] = ()
     whole: Mapping[int, Floats] = field(default_factory=dict)  # by measurement, counts by row
+    clips: Mapping[int, Clip] = field(default_factory=dict)  # by measurement
+    possible: Sequence[Possible] = ()  # groups that they rule out are not shown
+
+
+def conclude(
+    plan: Aggregation, noisy: Noisy, noises: Sequence[Noise], findings: Sequence[Finding] = ()
+) -> Result:
+    """`noises` are those that the measurements have in the end, after any reuse or refinement."""
+    with np.errstate(all="ignore"):
+        answer = _Answer(plan, noisy, noises, findings)
+        columns = _chosen(plan, answer, noisy.possible)
+        warnings = tuple(cautions(plan, findings, noisy.clips, answer.plain, answer.estimate))
+    return Result(headings(plan, noises), columns, warnings=warnings)
 
 
 def finish(plan: Aggregation, noisy: Noisy, noises: Sequence[Noise]) -> list[ResultColumn]:
-    """`noises` are those that the measurements have in the end, after any reuse or refinement."""
+    return list(conclude(plan, noisy, noises).columns)
+
+
+def _chosen(
+    plan: Aggregation, answer: "_Answer", possible: Sequence[Possible]
+) -> list[ResultColumn]:
     shown = plan.presentation
-    with np.errstate(all="ignore"):
-        answer = _Answer(plan, noisy, noises)
-        columns = list(map(answer.column, plan.columns, shown.outputs))
-        if shown.having == TRUE and not shown.order and shown.window == slice(None):
-            return columns
-        rows = answer.chosen_rows()
+    columns = list(map(answer.column, plan.columns, shown.outputs))
+    if shown.having == TRUE and not (shown.order or possible) and shown.window == slice(None):
+        return columns
+    rows = answer.chosen_rows(possible)
     return [
         replace(
             column,
@@ -54,11 +73,16 @@ def finish(plan: Aggregation, noisy: Noisy, noises: Sequence[Noise]) -> list[Res
 
 
 class _Answer:
-    def __init__(self, plan: Aggregation, noisy: Noisy, noises: Sequence[Noise]) -> None:
+    def __init__(
+        self, plan: Aggregation, noisy: Noisy, noises: Sequence[Noise], findings: Sequence[Finding]
+    ) -> None:
         self._shown = plan.presentation
+        self._widened = widened(self._shown.estimates, plan.exposures, findings, noisy.clips)
         layout = Layout(plan, noisy.keys) if plan.selects_keys else Layout.of(plan)
         given = [
-            np.asarray(values).reshape(-1, measurement.width)
+            np.reshape(values, (-1, measurement.width))
+            if not measurement.sought
+            else np.reshape(values, (layout.groups, -1 if layout.groups else 0))
             for values, measurement in zip(noisy.values, plan.measurements, strict=True)
         ]
         self._layout, self._by_group, self._whole = layout, Totals(given, noises), noisy.whole
@@ -66,10 +90,16 @@ class _Answer:
         self._totals = Totals(by_row, noises, noisy.spreads or [layout.members] * len(given))
         self._estimates: dict[int, Interval] = {}
 
-    def _estimate(self, index: int) -> Interval:
+    def plain(self, index: int) -> Interval:
+        estimate = self._shown.estimates[index]
+        if estimate is self._widened[index]:
+            return self.estimate(index)
+        return estimate.estimate(self._totals, CONFIDENCE)
+
+    def estimate(self, index: int) -> Interval:
         if index not in self._estimates:
             estimate = self._shown.estimates[index]
-            found = estimate.estimate(self._totals, CONFIDENCE)
+            found = self._widened[index].estimate(self._totals, CONFIDENCE)
             if self._shown.whole_counts and isinstance(estimate, Linear) and estimate.is_count:
                 [(measurement, _), *_] = estimate.terms
                 if (whole := self._whole.get(measurement)) is None:
@@ -81,7 +111,7 @@ class _Answer:
 
     def _evaluate(self, value: Expression) -> Values:
         given = {
-            part: pa.array(self._estimate(part.setting).value, from_pandas=True)
+            part: pa.array(self.estimate(part.setting).value, from_pandas=True)
             for part in value.walk()
             if part.operation == "estimate"
         }
@@ -94,21 +124,23 @@ class _Answer:
                 self._layout.columns[value] = _arrays(self._evaluate(value), output.type)
             return ResultColumn(*heading, *self._layout.columns[value])
         if value.operation == "estimate" and output.has_interval:
-            values, low, high = self._estimate(value.setting)
+            values, low, high = self.estimate(value.setting)
             typed = values if output.type == "float" else values.astype(np.int64)
             return ResultColumn(*heading, typed, np.zeros(len(values), bool), low, high)
         values, nulls = _arrays(self._evaluate(value), output.type)
         if not output.has_interval:
             return ResultColumn(*heading, values, nulls)
-        low, high, _ = formulas.interval(value, self._shown.estimates, self._totals, self._evaluate)
+        low, high, _ = formulas.interval(value, self._widened, self._totals, self._evaluate)
         low = np.where(nulls | np.isnan(low), -np.inf, np.minimum(low, values))
         high = np.where(nulls | np.isnan(high), np.inf, np.maximum(high, values))
         return ResultColumn(*heading, values, nulls, low, high)
 
-    def chosen_rows(self) -> NDArray[np.int64]:
+    def chosen_rows(self, possible: Sequence[Possible]) -> NDArray[np.int64]:
         shown = self._shown
         order = [(self._evaluate(o.expression), o.descending, o.nulls_first) for o in shown.order]
         rows = sort_order(order) if order else np.arange(self._layout.rows)
+        for each in possible:
+            rows = rows[each.holds(self._layout.given)[rows]]
         if shown.having != TRUE:
             rows = rows[_arrays(self._evaluate(shown.having), "bool")[0][rows] == 1]
         return rows[shown.window]
@@ -129,10 +161,20 @@ def known_errors(plan: Aggregation, noises: Sequence[Noise]) -> list[float | Non
     return [form and form.half_width(totals, CONFIDENCE) for form in plan.derived[Linear]]
 
 
-def headings(plan: Aggregation, noises: Sequence[Noise]) -> list[Heading]:
+def headings(
+    plan: Aggregation, noises: Sequence[Noise], sizes: Mapping[int, float] | None = None
+) -> list[Heading]:
+    """`sizes` gives, by estimate, a count of rows that was paid for earlier."""
+    errors, shown = known_errors(plan, noises), plan.presentation
+    for at, output in enumerate(shown.outputs if plan.group_size or sizes else ()):
+        mean = shown.estimates[output.setting] if output.operation == "estimate" else None
+        if isinstance(mean, Mean) and (
+            size := plan.group_size or (sizes or {}).get(output.setting)
+        ):
+            errors[at] = mean.half_width(size, Totals((), noises))
     return [
         Heading(column.name, column.type, column.is_key, error)
-        for column, error in zip(plan.columns, known_errors(plan, noises), strict=True)
+        for column, error in zip(plan.columns, errors, strict=True)
     ]
 
 
@@ -146,8 +188,9 @@ def multiplier_for_error(plan: Aggregation, max_error: float) -> float:
             " mean or a quantile depends on the rows. Give epsilon or share, or add COUNT(*)."
         )
     noises = [
-        Noise(plan.mechanism, each.sensitivity / float(each.weight) ** (1 / plan.limits.power))
+        Noise(plan.mechanism, each.sensitivity / float(part) ** (1 / plan.limits.power))
         for each in plan.measurements
+        for part in [each.noise_weight * plan.main_share]
     ]
     widest: float = max(form.half_width(Totals((), noises), CONFIDENCE) for form in forms)
     return max_error / widest * (1 - 1e-9)  # pricing rounds toward more noise

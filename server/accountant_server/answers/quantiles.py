@@ -57,6 +57,9 @@ class Quantile:
         deviation = totals.noises[self.measurement].standard_deviation / self.scale
         # Interpolation reaches up to one row to either side of the rank.
         slack = totals.deviations_for(confidence) * deviation * np.sqrt(variance) + 1
+        slack = slack + np.reshape(totals.lost_rows, (-1, 1)) * max(
+            self.fraction, 1 - self.fraction
+        )
         excess = below - self.fraction * below[:, -1:]
         first_edge = np.argmax(excess >= -slack, axis=1) - 1
         last_edge = self.tree.leaves + 1 - np.argmax(excess[:, ::-1] <= slack[..., ::-1], axis=1)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from sqlglot import exp
 
 from accountant_server.answers.estimates import Estimate, Linear, Mean, Ratio, estimate_leaf
+from accountant_server.answers.losses import Exposure
 from accountant_server.answers.quantiles import Quantile, Tree
 from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.accounting.mechanisms import NoiseKind
@@ -17,12 +18,15 @@ from accountant_server.sql.calls import Call
 from accountant_server.sql.clauses import Select
 from accountant_server.sql.domains import Domains
 from accountant_server.sql.expression import FALSE, TRUE, Expression
-from accountant_server.sql.grids import Term, bounded, term
+from accountant_server.sql.foregone import require_possible
+from accountant_server.sql.grids import NO_BOUND, Term, bounded, term
 from accountant_server.sql.measurements import Measurements
+from accountant_server.sql.paired import PAIRED, Paired
 from accountant_server.sql.parsing import shown
 
 MAX_AGGREGATES = 200
 _BRANCHING = 16
+_CEILING_BITS, _OPEN_BITS = 32, 52
 _FEW_GROUPS = 500  # up to which a tree has three levels; beyond, two
 # These are NULL just where an argument is.
 _STRICT = frozenset(
@@ -61,7 +65,10 @@ class _Request:
 
 
 class Aggregates:
-    def __init__(self, select: Select, keys: Sequence[Expression], has_subtotals: bool) -> None:
+    def __init__(
+        self, select: Select, keys: Sequence[Expression], has_subtotals: bool, clips: bool
+    ) -> None:
+        self._clips = clips
         self._select, self._keys, self._has_subtotals = select, keys, has_subtotals
         self._requests: dict[_Request, int] = {}
         # Import enforces `required`. Nothing does in a live table.
@@ -81,6 +88,9 @@ class Aggregates:
             )
         condition = build.expect(bind(call.condition), "FILTER", "bool") if call.condition else TRUE
         values = [bind(argument) for argument in call.arguments]
+        require_possible(
+            build.conjunction([condition, *values * (call.function == "count_if")]), name
+        )
         if call.function == "count_if":
             return self._leaf(_Request("count", build.conjunction([condition, *values])))
         if call.function == "count":
@@ -95,7 +105,12 @@ class Aggregates:
         domains = self._select.domains
         if condition != TRUE:
             domains = Domains(build.conjunction([self._select.rows.condition, condition]))
-        value, low, high = bounded(build.number(values[0], name), domains, name)
+        if call.function in PAIRED:
+            y, x = (bounded(build.number(value, name), domains, name) for value in values)
+            is_pair = build.conjunction([condition, self._presence(y[0]), self._presence(x[0])])
+            return PAIRED[call.function](Paired(y, x, is_pair, self._mean, self._rows))
+        may_be_open = self._clips and call.function in ("sum", "avg")
+        value, low, high = bounded(build.number(values[0], name), domains, name, may_be_open)
         value = build.guard(value, condition)
         if call.function in ("sum", "avg"):
             return self._leaf(
@@ -107,6 +122,33 @@ class Aggregates:
         fraction = functions.setting(given, "A quantile's fraction", "float", 0, 1)
         fraction = 1 - fraction if call.descending else fraction
         return self._leaf(_Request("quantile", value, low, high, fraction))
+
+    def _mean(self, value: Expression, low: float, high: float) -> Expression:
+        return self._leaf(_Request("mean", value, low, high))
+
+    def _rows(self, condition: Expression) -> Expression:
+        return self._leaf(_Request("count", condition))
+
+    @property
+    def exposures(self) -> tuple[Exposure, ...]:
+        """A row adds 0 or 1 to a count."""
+        return tuple(
+            Exposure(each.function, each.value, each.low, each.high + (each.low == each.high))
+            for each in self._requests
+        )
+
+    def _centre(self, low: float, high: float) -> tuple[float, float]:
+        """And the reach from it. A clip finds units that are near zero, not near a midpoint."""
+        if not self._clips:
+            return (low + high) / 2, (high - low) / 2
+        centre = min(max(low, 0.0), high)
+        return centre, max(high - centre, centre - low)
+
+    def _term(self, value: Expression, origin: float, reach: float) -> Term:
+        """Under a ceiling that is far too high, the values need a finer grid."""
+        if not self._clips:
+            return term(value, origin, reach)
+        return term(value, origin, reach, _OPEN_BITS if reach >= NO_BOUND / 2 else _CEILING_BITS)
 
     def _leaf(self, request: _Request) -> Expression:
         index = self._requests.setdefault(request, len(self._requests))
@@ -154,7 +196,8 @@ class Aggregates:
         self, function: str, value: Expression, low: float, high: float, name: str
     ) -> Expression:
         """A variance is the mean square about the centre, less the square of the mean about it."""
-        centre, widest = build.real((low + high) / 2), ((high - low) / 2) ** 2
+        middle, reach = self._centre(low, high)
+        centre, widest = build.real(middle), reach**2
         if not 1e-100 < widest < 1e100:
             raise InvalidRequest(f"{name} needs bounds that are between 1e-50 and 1e50 apart.")
         square = build.square(build.arithmetic("subtract", value, centre))
@@ -185,17 +228,20 @@ class Aggregates:
             value, low, high = request.value, request.low, request.high
             match request.function:
                 case "mean":
-                    if mechanism == "laplace":
+                    if mechanism == "laplace" and not self._clips:
                         rows, offsets, centre = _pair(measurements, term(value, low, high - low))
                         counts.setdefault(self._presence(value), rows)
                     else:
-                        rows, centre = count(self._presence(value)), (low + high) / 2
-                        offsets = _sum(measurements, term(value, centre, (high - low) / 2))
+                        rows, (centre, reach) = (
+                            count(self._presence(value)),
+                            self._centre(low, high),
+                        )
+                        offsets = _sum(measurements, self._term(value, centre, reach))
                     sums[value] = offsets.plus(rows.times(centre))
                     found[request] = Mean(Ratio(offsets, rows), centre, low, high)
                 case "sum":
                     found[request] = sums.get(value) or _sum(
-                        measurements, term(value, 0.0, max(-low, high))
+                        measurements, self._term(value, 0.0, max(-low, high))
                     )
                 case "count":
                     found[request] = count(value)
@@ -219,7 +265,9 @@ def _count(measurements: Measurements, kind: Kind, condition: Expression) -> Lin
 
 
 def _sum(measurements: Measurements, offset: Term) -> Linear:
-    index, scale = measurements.add("sum", (offset.integer,), _reach(offset.integer))
+    index, scale = measurements.add(
+        "sum", (offset.integer,), _reach(offset.integer), step=offset.step
+    )
     return Linear({(index, 0): offset.step / scale})
 
 

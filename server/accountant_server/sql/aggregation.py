@@ -8,7 +8,9 @@ from functools import cached_property
 from typing import Any, Literal
 
 from accountant_server.answers.estimates import Estimate
+from accountant_server.answers.losses import Check, Exposure
 from accountant_server.answers.quantiles import Tree
+from accountant_server.answers.ranks import Bisected
 from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.accounting.mechanisms import NoiseKind
 from accountant_server.kernel.maps import IDENTITY, LinearMap, sensitivity
@@ -18,8 +20,12 @@ from accountant_server.sql.expression import TRUE, Expression
 from accountant_server.sql.relation import Rows
 
 MAX_GROUPS = 1_000_000
-MAX_VALUES = 10_000_000  # in all the measurements of a query
-MAX_ANSWER_BYTES = 200_000_000
+ANSWER_BYTES = 96 << 20  # unless the server has another limit
+BYTES_PER_VALUE = 10  # in all the measurements of a query
+
+# The checks' part of the cost, which adds under 6% to the error.
+_CHECK_SHARES = {"gaussian": Fraction(1, 10), "laplace": Fraction(1, 20)}
+SEARCH_SHARE = Fraction(1, 5)  # of a measurement's cost, to find its clip
 
 Kind = Literal["count", "sum", "tree", "units", "selection"]
 
@@ -57,6 +63,14 @@ class Measurement:
     fingerprint: str
     weight: Fraction
     tree: Tree | None = None
+    sought: Bisected | None = None  # the quantile, where probes stand in for the tree
+    finds_clip: bool = False  # the tally's clip is only a ceiling
+    step: float = 1.0  # what 1 in a term stands for
+
+    @property
+    def noise_weight(self) -> Fraction:
+        """The part of its weight that is left for the values themselves."""
+        return self.weight * (1 - SEARCH_SHARE) if self.finds_clip else self.weight
 
     @property
     def scale(self) -> int:
@@ -122,6 +136,11 @@ class Aggregation:
     columns: tuple[OutputColumn, ...]
     presentation: Presentation
     clips: bool = False
+    answer_bytes: int = ANSWER_BYTES
+    group_size: float | None = None  # for which a dry run states the error of a mean
+    exposures: tuple[Exposure, ...] = ()  # by estimate
+    checks: tuple[Check, ...] = ()
+    row_count: Measurement | None = None  # that COUNT(*) would be
     derived: dict[Any, Any] = field(default_factory=dict, repr=False)  # a cache
 
     @cached_property
@@ -131,6 +150,14 @@ class Aggregation:
     @cached_property
     def selects_keys(self) -> bool:
         return any(key.values is None for key in self.keys)
+
+    @property
+    def check_share(self) -> Fraction:
+        return _CHECK_SHARES[self.mechanism] if self.checks else Fraction(0)
+
+    @property
+    def main_share(self) -> Fraction:
+        return 1 - self.check_share
 
     @cached_property
     def is_linear(self) -> bool:
@@ -156,7 +183,7 @@ class Aggregation:
         operations = sum(len(list(part.walk())) for part in self.presentation.expressions)
         width = max(sum(each.width for each in self.measurements), operations // 5, 1)
         row_bytes = sum(map(self._bytes, self.presentation.outputs))
-        by_size = min(MAX_VALUES // width, MAX_ANSWER_BYTES // row_bytes) // sets
+        by_size = self.answer_bytes // max(width * BYTES_PER_VALUE, row_bytes) // sets
         return min(MAX_GROUPS // sets if self.selects_keys else MAX_GROUPS, by_size)
 
     def check_selected(self, groups: int) -> None:

@@ -16,14 +16,16 @@ from accountant_server.answers.estimates import Interval, Totals, estimate_leaf
 from accountant_server.answers.quantiles import Tree
 from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.noise.sampler import Floats
+from accountant_server.kernel.ownership import SURPLUS
 from accountant_server.kernel.periods import EPOCH
 from accountant_server.kernel.schema import Column, ColumnType, Schema
 from accountant_server.sql import columns
 from accountant_server.sql import operations as build
 from accountant_server.sql.aggregation import Aggregation, OutputColumn, Presentation
 from accountant_server.sql.conversions import cast, retype
-from accountant_server.sql.expression import TRUE, Expression, literal
+from accountant_server.sql.expression import TRUE, Expression, literal, node
 from accountant_server.sql.joins import Member, join
+from accountant_server.sql.overruns import exported
 from accountant_server.sql.planner import Draft, QueryOptions
 from accountant_server.sql.relation import Rows
 from accountant_server.sql.scope import spelled
@@ -107,7 +109,9 @@ def plan_bounds(schema: Schema, table: str, column: str, options: QueryOptions) 
     value = value if is_number else cast(value, "date")
 
     # Each unit spreads a weight of 1 over its rows, so the declared limit need not be right.
-    draft = Draft(schema, rows, (), replace(options, max_groups=1, max_rows_per_group=1))
+    draft = Draft(
+        schema, rows, (), replace(options, max_groups=1, max_rows_per_group=1, clip=False)
+    )
     leaf = build.guard(_bin_of(value, bins, 0), build.negation(build.is_null(value)))
     draft.measurements.add("tree", (leaf,), tree=Tree(len(bins), 1))
     estimates = tuple(_Bound(bins, side, is_number) for side in sides.values())
@@ -144,7 +148,10 @@ def _rows_of_each_unit(schema: Schema, table: str) -> tuple[Rows, Expression]:
     counts = exp.select("COUNT(*)").from_(exp.table_(table, quoted=True))
     counts = counts.group_by(*(exp.column(name, quoted=True) for name in schema.unit))
     select = read_query(schema, exp.select("*").from_(counts.subquery()), {})
-    return select.rows, select.binder.fields[0].value
+    # Rows far past the limit are not read, but each row that is read says how many they are.
+    surplus = node("max", "int", columns.stored(0, SURPLUS, Column(type="int")))
+    cut = exported(build.clamp(surplus, 0, 2**52), 0, select.rows)
+    return select.rows, build.arithmetic("add", select.binder.fields[0].value, cut)
 
 
 def _bin_of(value: Expression, bins: Sequence[Bin], first: int) -> Expression:

@@ -10,6 +10,7 @@ from accountant_server.sql.domains import Domains
 from accountant_server.sql.expression import TRUE, Expression
 
 GRID_BITS = 30
+NO_BOUND = 1e11  # the ceiling under clip=True of a value that has none
 _NARROWEST = 1e-100
 
 
@@ -22,15 +23,21 @@ class Term:
     step: float
 
 
-def bounded(value: Expression, domains: Domains, user: str) -> tuple[Expression, float, float]:
+def bounded(
+    value: Expression, domains: Domains, user: str, may_be_open: bool = False
+) -> tuple[Expression, float, float]:
     """The value, clamped to the narrowest range that the schema and the conditions give it."""
     spans = [domains.span(value), Domains(TRUE).span(value)]
     finite = [span for span in spans if span.magnitude < MAX_BOUND]
+    if not finite and may_be_open:
+        low, high = max(spans[0].low, -NO_BOUND), min(spans[0].high, NO_BOUND)
+        finite = [spans[0]._replace(low=low, high=high)] if low < high else []
     if not finite and not value.is_null:
         raise InvalidRequest(
             f"{user} needs bounds below 1e100, or one unit could move it by any amount."
             " Bound the value in the query, as in LEAST(GREATEST(x, 0), 100) or WHERE x BETWEEN 0"
-            " AND 100, or have min and max declared for its columns."
+            " AND 100, or have min and max declared for its columns. SUM and AVG need no bounds"
+            " with clip=True."
         )
     ranges = [(float(span.low), float(span.high)) for span in finite]
     # A value that can be only one number, or none, is given a range that reaches zero.
@@ -62,7 +69,7 @@ def on_grid(value: Expression, exponent: int) -> Expression:
     return build.to_int(build.arithmetic("multiply", value, build.real(2.0**exponent)))
 
 
-def term(value: Expression, origin: float, reach: float) -> Term:
+def term(value: Expression, origin: float, reach: float, bits: int = GRID_BITS) -> Term:
     """For a value that `bounded` gave, within `reach` of `origin`. Integers stay exact."""
     if value.type == "int":
         halves = 1 if origin.is_integer() else 2
@@ -71,6 +78,6 @@ def term(value: Expression, origin: float, reach: float) -> Term:
         return Term(
             build.arithmetic("subtract", value, offset) if origin else value, origin, 1 / halves
         )
-    exponent = grid_exponent(reach)
+    exponent = grid_exponent(reach, bits)
     value = build.arithmetic("subtract", value, build.real(origin)) if origin else value
     return Term(on_grid(value, exponent), origin, 2.0**-exponent)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow.compute as pc
 from sqlglot import exp
@@ -15,20 +15,21 @@ from accountant_server.sql import effort, functions
 from accountant_server.sql import operations as build
 from accountant_server.sql.aggregates import Aggregates
 from accountant_server.sql.aggregation import (
-    MAX_ANSWER_BYTES,
+    ANSWER_BYTES,
+    BYTES_PER_VALUE,
     MAX_GROUPS,
-    MAX_VALUES,
     Aggregation,
     Key,
     Ordering,
     OutputColumn,
     Presentation,
 )
-from accountant_server.sql.cell_digest import cell_digest
+from accountant_server.sql.checks import checks_for
 from accountant_server.sql.clauses import Select
 from accountant_server.sql.domains import Domains
 from accountant_server.sql.expression import TRUE, Expression
-from accountant_server.sql.measurements import Measurements, limits_for
+from accountant_server.sql.foregone import require_answerable
+from accountant_server.sql.measurements import Measurements, groups_digest, limits_for
 from accountant_server.sql.parsing import only, parse
 from accountant_server.sql.reached_cells import reached_cells
 from accountant_server.sql.relation import Rows
@@ -48,6 +49,7 @@ class QueryOptions:
     whole_counts: bool = False
     clip: bool = False
     group_size: float | None = None
+    answer_bytes: int = ANSWER_BYTES
 
 
 class Draft:
@@ -60,13 +62,17 @@ class Draft:
         limits = options.max_groups, options.max_rows_per_group
         if any(limit is not None and limit < 1 for limit in limits):
             raise InvalidRequest("max_groups and max_rows_per_group must be at least 1.")
+        if options.group_size is not None and not 0 < options.group_size < math.inf:
+            raise InvalidRequest("group_size must be a number of rows above 0.")
         if rows.unit is None:
             raise InvalidRequest("The query reads only public tables. Join them to a private one.")
         self._rows, self._keys, self._mechanism = rows, tuple(keys), options.mechanism
         self._clips = options.clip
         self._limits = limits_for(rows, keys, options.mechanism, *limits)
         self._schema, self._cells = schema, reached_cells(schema, rows)
-        self.measurements = Measurements(rows, cell_digest(schema, self._cells), keys, self._limits)
+        groups = groups_digest(schema, rows, self._cells, keys)
+        self.measurements = Measurements(rows, groups, keys, self._limits, options.clip)
+        self._options = options
 
     def plan(self, columns: Sequence[OutputColumn], presentation: Presentation) -> Aggregation:
         return Aggregation(
@@ -79,7 +85,9 @@ class Draft:
             self.measurements.weighted(),
             tuple(columns),
             presentation,
-            self._clips,
+            self._options.clip,
+            self._options.answer_bytes,
+            self._options.group_size,
         )
 
 
@@ -93,14 +101,24 @@ def plan_query(schema: Schema, sql: str | exp.Expr, options: QueryOptions) -> Ag
 
 
 def _plan(select: Select, options: QueryOptions) -> Aggregation:
-    written, sets = select.grouping()
+    written, _ = select.grouping()
+    require_answerable(select, written)
     keys = _keys(select.domains, written)
+    plan = _plan_with(select, options, keys)
+    if keys and not plan.selects_keys and not _has_room(plan):  # few of the groups can have rows
+        plan = _plan_with(select, options, [Key(key, None) for key in written])
+    _check_size(plan)
+    return plan
+
+
+def _plan_with(select: Select, options: QueryOptions, keys: Sequence[Key]) -> Aggregation:
+    written, sets = select.grouping()
     # In a canonical order, so that the order of GROUP BY does not change a measurement.
     written_at = sorted(range(len(written)), key=lambda at: keys[at].expression.digest)
     places = {written[at]: place for place, at in enumerate(written_at)}
     draft = Draft(select.schema, select.rows, [keys[at] for at in written_at], options)
 
-    aggregates = Aggregates(select, written, has_subtotals=sets != [frozenset(written)])
+    aggregates = Aggregates(select, written, sets != [frozenset(written)], options.clip)
     leaves = key_leaves(select.domains, written)
     binder = GroupBinder(select.binder, leaves, aggregates.bind)
     outputs = tuple(binder.bind(item) for _, item in select.items)
@@ -130,8 +148,12 @@ def _plan(select: Select, options: QueryOptions) -> Aggregation:
         for (name, _), output in zip(select.items, outputs, strict=True)
     ]
     plan = draft.plan(columns, presentation)
-    _check_size(plan)
-    return plan
+    return replace(
+        plan,
+        exposures=aggregates.exposures,
+        checks=checks_for(plan, aggregates.exposures),
+        row_count=draft.measurements.described("count", (TRUE,)),
+    )
 
 
 def _keys(domains: Domains, expressions: Sequence[Expression]) -> list[Key]:
@@ -197,12 +219,16 @@ def _check_size(plan: Aggregation) -> None:
     build.check_conditions(sum(len(part.conjuncts) for part in of_rows if part.type == "bool"))
     if sum(part.size for part in (*of_rows, *measured, *shown.expressions)) > _MOST_OPERATIONS:
         raise InvalidRequest(f"The query is past the limit of {_MOST_OPERATIONS:,} operations.")
-    rows = sum(math.prod(plan.shape[key] for key in keys) for keys in shown.grouping_sets)
-    groups = math.ceil(rows / len(shown.grouping_sets)) if plan.is_linear else plan.groups
-    if not plan.selects_keys and (groups > plan.most_groups or rows > MAX_GROUPS):
+    if plan.most_groups < 1:
         raise InvalidRequest(
-            f"The declared keys make {plan.groups:,} groups. An answer may have {MAX_GROUPS:,}"
-            f" rows with its subtotals, {MAX_VALUES:,} noisy values and"
-            f" {MAX_ANSWER_BYTES // 10**6} MB, so this query has room for {plan.most_groups:,}"
-            " at most. Group more coarsely, ask for fewer columns, or narrow the keys with WHERE."
+            f"An answer may have {plan.answer_bytes // BYTES_PER_VALUE:,} noisy values and"
+            f" {plan.answer_bytes >> 20} MiB, which leaves no room for one group of this query."
+            " Ask for fewer columns or subtotals."
         )
+
+
+def _has_room(plan: Aggregation) -> bool:
+    sets = plan.presentation.grouping_sets
+    rows = sum(math.prod(plan.shape[key] for key in keys) for keys in sets)
+    groups = math.ceil(rows / len(sets)) if plan.is_linear else plan.groups
+    return groups <= plan.most_groups and rows <= MAX_GROUPS

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from accountant_server.kernel.maps import LinearMap
 from accountant_server.kernel.plan import Plan
 from accountant_server.sql import operations as build
 from accountant_server.sql.aggregation import Aggregation, Measurement
@@ -23,10 +26,20 @@ def plans_for(query: Aggregation, wanted: Sequence[int]) -> list[tuple[Sequence[
     return plans
 
 
-def plan_of(query: Aggregation, measurements: Sequence[Measurement]) -> Plan:
+def over_all_groups(shape: Sequence[int]) -> LinearMap:
+    return LinearMap([np.ones((1, size), int) for size in shape])
+
+
+def plan_of(
+    query: Aggregation,
+    measurements: Sequence[Measurement],
+    bins: tuple[Expression, int] | None = None,
+) -> Plan:
+    """A tree needs a plan to itself, and so does any measurement with `bins`."""
     keys, tree = [key.expression for key in query.keys], measurements[0].tree
     terms = list(map(_terms, measurements))
-    leaf = measurements[0].terms if tree else ()
+    bins = (measurements[0].terms[0], tree.leaves) if tree else bins
+    leaf = bins[:1] if bins else ()
     # A row with NULL for a key that has no NULL group is in no group, so it must not weigh.
     in_a_group = build.conjunction(
         build.negation(build.is_null(key.expression))
@@ -43,7 +56,7 @@ def plan_of(query: Aggregation, measurements: Sequence[Measurement]) -> Plan:
         ),
         rows.nodes(keys),
         listed=None if query.selects_keys else tuple(key.values or () for key in query.keys),
-        bins=(rows.nodes(leaf)[0], tree.leaves) if tree else None,
+        bins=(rows.nodes(leaf)[0], bins[1]) if bins else None,
         max_groups=query.limits.groups if query.selects_keys else None,
         cells=query.cells,
     )

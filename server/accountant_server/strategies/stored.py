@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import orjson
 
+from accountant_server.answers.losses import Clip
 from accountant_server.kernel.accounting.pricing import root_above
 from accountant_server.kernel.noise.sampler import Floats
 from accountant_server.kernel.sums import Keys
@@ -32,6 +33,7 @@ class Known(NamedTuple):
     scale: float
     keys: Keys | None = None
     threshold: float | None = None
+    clip: Clip | None = None  # with one, `scale` is what the noise would be at the ceiling
 
 
 class Draw(NamedTuple):
@@ -76,13 +78,19 @@ def storage_keys(query: Aggregation, versions: Mapping[str, str]) -> dict[str, S
 def encode(together: Sequence[Known]) -> Stored:
     first = together[0]
     sizes = [each.values.size for each in together]
-    header = [[each.scale for each in together], sizes, first.keys, first.threshold]
+    header: list[object] = [[each.scale for each in together], sizes, first.keys, first.threshold]
+    if any(each.clip for each in together):
+        header.append([each.clip and tuple(each.clip) for each in together])
     numbers = (each.values.astype("<f8", copy=False).tobytes() for each in together)
     return first.scale, b"".join([orjson.dumps(header), b"\n", *numbers])
 
 
 def decode(stored: Stored) -> list[Known]:
     header, _, numbers = stored[1].partition(b"\n")
-    scales, sizes, keys, threshold = orjson.loads(header)
+    scales, sizes, keys, threshold, *more = orjson.loads(header)
     vectors = np.split(np.frombuffer(numbers, "<f8"), np.cumsum(sizes)[:-1])
-    return [Known(*pair, keys, threshold) for pair in zip(vectors, scales, strict=True)]
+    clips = more[0] if more else [None] * len(sizes)
+    return [
+        Known(values, scale, keys, threshold, clip and Clip(*clip))
+        for values, scale, clip in zip(vectors, scales, clips, strict=True)
+    ]
