@@ -4,16 +4,18 @@ import itertools
 import random
 import re
 from collections.abc import Iterator
+from functools import partial
 from importlib.resources import files
 from typing import NamedTuple
 
-from benchmarks.results import Section, table
+from benchmarks.results import Section, figures, table
 from benchmarks.service import bench
 from privacy_accountant import BudgetExhausted, Client
 
 EXAMPLE = files("accountant_server.example")
-MOST_ANSWERS = 20_000
+MOST_ANSWERS = 50_000
 MAX_ERROR, CLOSER_LOOK = 1000, 500
+SMALL_ERROR = 250
 
 TILES = [
     "SELECT COUNT(*) FROM visits WHERE {}",
@@ -33,14 +35,23 @@ FILTERS = [
 ]
 
 
+# One filter at a time, so that groups have thousands of rows.
+BROAD_FILTERS = [
+    *("TRUE", "female", "NOT female", "age < 18", "age >= 18 AND age < 45", "age >= 45"),
+    *(f"site = {site}" for site in range(1, 7)),
+    *(f"year = {year}" for year in range(1, 6)),
+]
+
+Asks = Iterator[tuple[str, float]]
+
+
 class Savings(NamedTuple):
-    policy: str = "zcdp"
+    policy: str = "gdp"
     cells: bool = False
-    reuse: bool = False
-    refinement: bool = False
+    sharing: bool = False
 
 
-def dashboard() -> Iterator[tuple[str, float]]:
+def dashboard() -> Asks:
     draw = random.Random(1)
     popularity = [1 / rank for rank in range(1, len(FILTERS) + 1)]
     while True:
@@ -53,48 +64,67 @@ def dashboard() -> Iterator[tuple[str, float]]:
             yield sql, CLOSER_LOOK
 
 
-def unrelated() -> Iterator[tuple[str, float]]:
+def exact_dashboard() -> Asks:
+    draw = random.Random(1)
+    while True:
+        yield draw.choice(TILES).format(draw.choice(BROAD_FILTERS)), SMALL_ERROR
+
+
+def unrelated() -> Asks:
     return (
         (f"SELECT COUNT(*) FROM visits WHERE spending > {n}", MAX_ERROR) for n in itertools.count()
     )
 
 
-def _answers(client: Client, name: str, savings: Savings, asks: Iterator[tuple[str, float]]) -> int:
-    """Until the first refusal."""
+def create(client: Client, name: str, savings: Savings) -> None:
     budget = f'[budget]\npolicy = "{savings.policy}"' + savings.cells * '\npartition_by = ["site"]'
     file = (EXAMPLE / "hie.toml").read_text().replace('"hie"', f'"{name}"', 1)
     client.create_dataset(re.sub(r"(?m)^\[budget\]", budget, file))
     client.load(name, str(EXAMPLE / "visits.csv"))
+
+
+def answers(client: Client, name: str, savings: Savings, asks: Asks) -> str:
+    """How many come before the first refusal, or else what they all cost."""
+    create(client, name, savings)
     for answered, (sql, max_error) in enumerate(itertools.islice(asks, MOST_ANSWERS)):
         try:
-            stored = client.query(name, sql, max_error=max_error, dry_run=True).receipt
-            allowed = savings.reuse if stored.reused else savings.refinement
-            client.query(name, sql, max_error=max_error, fresh=not allowed)
+            client.query(name, sql, max_error=max_error, fresh=not savings.sharing)
         except BudgetExhausted:
-            return answered
-    return MOST_ANSWERS
+            return f"{answered:,}"
+    return f"{MOST_ANSWERS:,} for {1 - client.budget(name).fraction_remaining:.0%} of the budget"
 
 
 def run() -> Section:
     ways = {
-        "a zCDP filter that charges every query": Savings(),
-        "`gdp` alone": Savings("gdp"),
-        "cells alone, under `zcdp`": Savings(cells=True),
-        "reuse alone, under `zcdp`": Savings(reuse=True),
-        "refinement alone, under `zcdp`": Savings(refinement=True),
-        "cells alone, under `gdp` (target: 5×)": Savings("gdp", cells=True),
-        "all of them (target: 10×)": Savings("gdp", True, True, True),
+        "a zCDP filter that charges every query": Savings("zcdp"),
+        "`gdp` alone": Savings(),
+        "cells": Savings(cells=True),
+        "shared measurements": Savings(sharing=True),
+        "cells and shared measurements": Savings(cells=True, sharing=True),
+    }
+    loads = {
+        f"Dashboard at ±{MAX_ERROR:,}": dashboard,
+        f"Dashboard at ±{SMALL_ERROR}": exact_dashboard,
+        "Unrelated queries": unrelated,
     }
     with bench() as ours:
-        counts = [
-            [
-                _answers(ours.client, f"{load.__name__}{n}", way, load())
-                for load in (dashboard, unrelated)
-            ]
-            for n, way in enumerate(ways.values())
+        rows = [
+            [name]
+            + [answers(ours.client, f"{load.__name__}{n}", way, load()) for load in loads.values()]
+            for n, (name, way) in enumerate(ways.items())
         ]
-    rows = [
-        [name, *(f"{n:,} ({n / base:.2f}×)" for n, base in zip(row, counts[0], strict=True))]
-        for name, row in zip(ways, counts, strict=True)
-    ]
-    return Section(table(["Savings", "Dashboard answers", "Unrelated queries"], rows))
+    return Section(table(["Savings", *loads], rows))
+
+
+def free_answers() -> Section:
+    """The time of a free answer, as the requests before it grow in number."""
+    asks, rows, before = dashboard(), [], 0
+    with bench() as ours:
+        create(ours.client, "hie", Savings(sharing=True))
+        sql = TILES[1].format("female AND year = 2")
+        free = partial(ours.client.query, "hie", sql, max_error=MAX_ERROR)
+        for requests in (50, MOST_ANSWERS):
+            for each, max_error in itertools.islice(asks, requests - before):
+                ours.client.query("hie", each, max_error=max_error)
+            rows.append([f"{(before := requests):,}", figures(ours.measure(free))])
+    return Section(table(["Requests before", "A free answer"], rows))
