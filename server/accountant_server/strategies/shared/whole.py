@@ -1,10 +1,11 @@
 """Whole counts, none negative, in tables that agree. All of it is post-processing."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import reduce
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.fft import dctn, idctn
 
 from accountant_server.errors import InvalidRequest
@@ -13,7 +14,8 @@ from accountant_server.strategies.shared.residuals import size
 from accountant_server.strategies.shared.views import Axes
 
 _MOST_JOINT_CELLS = 250_000
-_SWEEPS, _ROUNDS = 50, 300
+_SWEEPS, _ROUNDS, _MOVING_ROUNDS = 50, 200, 10
+_OVERSHOOT = 1.8  # of each step, which about halves their number
 _LARGEST_TOTAL = 2.0**50
 _CHUNK = 4096
 
@@ -136,7 +138,7 @@ def _from_the_joint(tables: Mapping[Axes, Floats]) -> dict[Axes, Floats]:
         table.reshape([len(axis) if axis in axes else 1 for axis in joint])
         for axes, table in tables.items()
     ]
-    whole = _rounded(_nearest_joint(shaped), [table.shape for table in shaped])
+    whole = _Rounding(_nearest_joint(shaped), [table.shape for table in shaped]).whole
     return {axes: _summed(whole, joint, axes) for axes in tables}
 
 
@@ -150,12 +152,12 @@ def _nearest_joint(tables: Sequence[Floats]) -> Floats:
     curvature = np.zeros(wanted.shape)
     for table in tables:
         curvature[tuple(map(slice, table.shape))] += curvature.size / table.size
-    step = curvature[curvature > 0].min() * 2
-    nearest = np.maximum(idctn(wanted / np.maximum(curvature, step / 2), norm="ortho"), 0)
-    pressure = np.zeros(wanted.shape)
+    step = curvature[curvature > 0].min() * 3
+    nearest, pressure = np.zeros(wanted.shape), np.zeros(wanted.shape)
     for _ in range(_ROUNDS):
         pulled = wanted + step * dctn(nearest - pressure, norm="ortho")
         free = idctn(pulled / (curvature + step), norm="ortho")
+        free = nearest + _OVERSHOOT * (free - nearest)
         before, nearest = nearest, np.maximum(free + pressure, 0)
         pressure += free - nearest
         if abs(free - nearest).sum() + abs(before - nearest).sum() < 0.05:
@@ -164,16 +166,50 @@ def _nearest_joint(tables: Sequence[Floats]) -> Floats:
     return joint
 
 
-def _rounded(joint: Floats, shapes: Sequence[tuple[int, ...]]) -> Floats:
-    """Each cell in turn goes up or down, whichever leaves the tables' sums nearer."""
-    remainders, whole = np.modf(joint.ravel())
-    starts = np.cumsum([0, *map(math.prod, shapes)])
-    errors, cells = np.zeros(starts[-1]), np.flatnonzero(remainders)
-    for chunk in np.split(cells, range(_CHUNK, len(cells), _CHUNK)):
-        places = np.unravel_index(chunk, joint.shape)
-        sums = [np.ravel_multi_index(places, shape, mode="clip") for shape in shapes]
-        for cell, own in zip(chunk, np.transpose(sums) + starts[:-1], strict=True):
-            goes_up = errors[own].sum() < (remainders[cell] - 0.5) * len(own)
-            whole[cell] += goes_up
-            errors[own] += goes_up - remainders[cell]
-    return whole.reshape(joint.shape)
+class _Rounding:
+    """A joint table made whole, with the sums of some tables kept near what they were."""
+
+    def __init__(self, joint: Floats, shapes: Sequence[tuple[int, ...]]) -> None:
+        self._shapes, self._starts = shapes, np.cumsum([0, *map(math.prod, shapes)])
+        self._errors = np.zeros(self._starts[-1])  # of every table's sums, end to end
+        remainders, self.whole = np.modf(joint)
+        cells = np.flatnonzero(remainders)
+        for cell, own in zip(cells, self._sums_of(cells), strict=True):
+            part = remainders.flat[cell]
+            goes_up = self._errors[own].sum() < (part - 0.5) * len(own)
+            self.whole.flat[cell] += goes_up
+            self._errors[own] += goes_up - part
+        for _ in range(_MOVING_ROUNDS):
+            if not sum(map(self._move_along, range(joint.ndim))):
+                break
+
+    def _sums_of(self, cells: NDArray[np.intp]) -> Iterator[NDArray[np.intp]]:
+        """For each cell, the place of each sum that it is in."""
+        for chunk in np.split(cells, range(_CHUNK, len(cells), _CHUNK)):
+            places = np.unravel_index(chunk, self.whole.shape)
+            sums = [np.ravel_multi_index(places, shape, mode="clip") for shape in self._shapes]
+            yield from np.transpose(sums) + self._starts[:-1]
+
+    def _move_along(self, axis: int) -> int:
+        """In each line of cells, moves one count where that lowers the squared error."""
+        errors, shape = self._errors, self.whole.shape
+        tables = list(map(np.reshape, np.split(errors, self._starts[1:-1]), self._shapes))
+        changed = [table for table in tables if table.shape[axis] > 1]
+        excess, cells = np.zeros(shape), np.arange(self.whole.size).reshape(shape)
+        excess += reduce(np.add, changed)
+        giving = np.where(self.whole > 0, excess, -np.inf)
+        gains = (giving.max(axis) - excess.min(axis) - len(changed)).ravel()
+        lines = np.argsort(-gains, kind="stable")[: min(np.count_nonzero(gains > 0), _CHUNK // 4)]
+        sources, targets = (
+            np.take_along_axis(cells, picks, axis).ravel()[lines]
+            for picks in (giving.argmax(axis, keepdims=True), excess.argmin(axis, keepdims=True))
+        )
+        moves = zip(sources, targets, self._sums_of(sources), self._sums_of(targets), strict=True)
+        made = 0
+        for source, target, lowered, raised in moves:
+            if errors[lowered].sum() - errors[raised].sum() > len(changed):
+                errors[lowered] -= 1
+                errors[raised] += 1
+                self.whole.flat[[source, target]] += [-1, 1]
+                made += 1
+        return made
