@@ -4,11 +4,13 @@ No bound or limit bites. Each person has a twin, so that every private key is se
 """
 
 import random
+import re
 from datetime import date, timedelta
 from functools import cache
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from accountant_server.ingest.files.converting import ARROW_TYPES
 from accountant_server.kernel.schema import read_dataset_file
@@ -106,6 +108,29 @@ def tables():
         )
         for name, table in schema.tables.items()
     }
+
+
+def as_live():
+    """The schema and the tables with the unit in each, as a live table has no key and no parent."""
+    link = r"belongs_to = .*"
+    text = re.sub(link, 'unit = ["owner"]', re.sub(r"\nkey = .*", "", FILE))
+    text = text.replace("\nvisit = ", '\nowner = { type = "int" }\nvisit = ')
+    diagnoses = tables()["diagnoses"]
+    owned = diagnoses.add_column(0, "owner", pc.divide(diagnoses["visit"], 10))
+    return read_dataset_file(text), tables() | {"diagnoses": owned}
+
+
+def naming_the_unit(sql):
+    """For `as_live`."""
+    for key, with_unit in {
+        r"visit = (r\.)?visit_id|visit_id = visit": r"\g<0> AND owner = \1patient",
+        r"a\.visit = b\.visit": r"\g<0> AND a.owner = b.owner",
+        r"visit_id( NOT)? IN \(": r"(patient, visit_id)\1 IN (",
+        r"(SELECT|BY) visit\b": r"\1 owner, visit",
+        r"FROM diagnoses WHERE code = '401'": r"\g<0> AND visit IS NOT NULL",
+    }.items():
+        sql = re.sub(key, with_unit, sql)
+    return sql
 
 
 QUERIES = statements(Path(__file__).with_name("health.sql").read_text())

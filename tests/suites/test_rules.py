@@ -1,6 +1,6 @@
 """What joins and subqueries do to a unit's limit, and what is refused."""
 
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 
 import pytest
 
@@ -145,3 +145,9 @@ def test_dates_are_made_and_moved_as_the_calendar_has_them():
         inside = f"CASE WHEN YEAR({moved}) BETWEEN 1 AND 9999 THEN CAST({moved} AS TEXT) END"
         right = plain.execute(f"SELECT {inside} FROM UNNEST(?) t (d)", [days]).fetchall()
         assert values_of(f"CAST({moved} AS TEXT)", d=("date", days)) == [day for (day,) in right]
+
+
+def test_a_timestamp_keeps_its_time_of_day_in_another_month():
+    moments = "timestamp", [datetime(1960, 1, 31, 23, 59, 59), datetime(2020, 1, 29, 1), None]
+    test = "s + INTERVAL 1 MONTH IN ('1960-02-29 23:59:59', '2020-02-29 01:00:00')"
+    assert values_of(test, s=moments) == [True, True, None]

@@ -145,14 +145,14 @@ def _shift_months(value: Expression, months: Expression) -> Expression:
         first = _month_start(start, months)
         last = arithmetic("subtract", _month_start(start, months, later=1), whole(1))
         same_day = arithmetic("add", first, arithmetic("subtract", extract("day", day), whole(1)))
-        moved = build.guard(
-            build.among("least", [same_day, last]), build.negation(build.is_null(first))
+        moved = build.among("least", [same_day, last])
+        if value.type == "date":
+            return _date(moved)
+        # A day's margin outweighs the rounding in a timestamp's range, and so saves a clamp.
+        midnight = arithmetic(
+            "multiply", build.within(moved, FIRST_DAY + 1, LAST_DAY - 1), whole(DAY)
         )
-        return (
-            shift(value, arithmetic("subtract", moved, retype(day, "int")), "day")
-            if value.type != "date"
-            else _date(moved)
-        )
+        return retype(arithmetic("add", midnight, _modulo(retype(value, "int"), DAY)), "timestamp")
     if value.is_null or months.is_null:
         return build.constant(None, value.type)
     start = EPOCH + timedelta(microseconds=cast(value, "timestamp").setting)

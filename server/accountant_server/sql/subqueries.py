@@ -157,6 +157,14 @@ def _group_keys(select: Select, distinct: bool) -> list[Expression]:
     keys = [*keys, *select.correlated_on]
     if not select.keeps_units_apart(keys):
         names = select.unit_advice()
+        if select.correlated_on:
+            raise InvalidRequest(
+                f"{shown(select.part)} would compare each private row with an aggregate of other"
+                " units' rows, and so mix units. Ask for that aggregate first, with GROUP BY, and"
+                " put its values in the query with CASE."
+                + f" For the row's own unit, add an equality on {names}."
+                * bool(names)
+            )
         raise InvalidRequest(
             f"{shown(select.part)} aggregates private rows, and would mix units. "
             + (f"Make it GROUP BY {names}, or aggregate" if names else "Aggregate")
