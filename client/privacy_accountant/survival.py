@@ -49,8 +49,9 @@ def curve(counts: Answer, times: Sequence[float]) -> Answer:
     events, censored = (
         [found.get(s * at, 0.0) for at in range(1, len(times) + 1)] for s in (1, -1)
     )
-    widest = max(pair[1] - pair[0] for _, pair in counts.intervals if pair and pair[1] < math.inf)
-    points = _points(events, censored, widest / (2 * _DEVIATIONS))
+    lows = [pair[0] for _, pair in counts.intervals if pair]  # only a high end is ever widened
+    noise = max(count - low for count, low in zip(found.values(), lows, strict=True)) / _DEVIATIONS
+    points = _points(events, censored, noise)
     warnings = list(counts.warnings)
     if missing := len(times) - len(points):
         message = (
@@ -60,11 +61,11 @@ def curve(counts: Answer, times: Sequence[float]) -> Answer:
         warnings.append(AnswerWarning("too_few_units", ["survival"], message))
         last, _, high = points[-1] if points else (1.0, 0.0, 1.0)
         points += [(last, 0.0, high)] * missing
-    values, lows, highs = map(_never_rising, zip(*points, strict=True))
+    values, *ends = map(_never_rising, zip(*points, strict=True))
     return replace(
         shaped,
         rows=list(zip(map(float, times), values, strict=True)),
-        intervals=[(None, pair) for pair in zip(lows, highs, strict=True)],
+        intervals=[(None, pair) for pair in zip(*ends, strict=True)],
         warnings=warnings,
     )
 
