@@ -36,7 +36,7 @@ from benchmarks.regression_tasks import TASKS, Task, design, exact_fit, resample
 from benchmarks.results import Section, table
 
 _PEER = "diffprivlib==0.6.6", "scikit-learn==1.6.1"
-_PURE_DRAWS = 5  # one draw in that many is also fitted with Laplace noise
+_PURE_DRAWS = 6  # one draw in that many is also fitted with Laplace noise
 _COMPARED = ("Doctor visits", "Medical spending", "Any visit", "German doctor visits")
 _DIFFERENCE = "SELECT AVG(c0) FILTER (WHERE c1) - AVG(c0) FILTER (WHERE NOT c1) FROM t"
 
@@ -158,13 +158,13 @@ def _comparisons(task: Task, draws: int, random: np.random.Generator) -> list[st
     return [task.name, f"{len(units):,}", *(f"{rate:.1%}" for rate in np.mean(differs, axis=0))]
 
 
-def run(draws: int = 20) -> Section:
+def run(draws: int = 12) -> Section:
     random = np.random.default_rng()
     with _peer() as peer:
         fits = [_fits(task, peer, draws, random) for task in TASKS]
     header = ["Outcome", "Fit", "Units", "Covers", "Warned", "Width", "Error", "Worst term"]
     header += ["diffprivlib", "Ratio", "Ours, pure ε"]
-    tests = [_comparisons(task, 15 * draws, random) for task in TASKS if task.name in _COMPARED]
+    tests = [_comparisons(task, 25 * draws, random) for task in TASKS if task.name in _COMPARED]
     tested = table(["Outcome", "Units", "Noise alone", "population=True"], tests)
     note = (
         "Ours is (1, 1e-6)-private but for the last column. diffprivlib's guarantee is pure ε = 1."

@@ -53,18 +53,18 @@ _TUNED_ON = [
           afam=None, hispanic=None, work=(0, 52)),
     _task("Insured", "AER/HealthInsurance", "insurance == 'yes'", None, age=_AGE, gender=None,
           married=None, selfemp=None, family=(1, 20), region=None),
-]
-_HELD_OUT = [
     _task("Hourly earnings", "AER/CPSSW8", "earnings", (0, 100), age=_AGE, education=_SCHOOL,
           gender=None, region=None),
+    _task("Vote in 2016", "stevedata/TV16", "votetrump == 1", None, age=_AGE, female=_FLAG,
+          collegeed=_FLAG, ideo=(1, 5), bornagain=_FLAG),
+]
+_HELD_OUT = [
     _task("Flight delay", "nycflights13/flights", "arr_delay", (-100, 1500), distance=(0, 5000),
           hour=(0, 24), origin=None),
     _task("Pharmacy visits", "Ecdat/VietNamI", "pharvis", (0, 30), lnhhexp=(0, 10), sex=None,
           educ=_SCHOOL, illness=(0, 10), insurance=_FLAG),
     _task("German doctor visits", "COUNT/rwm5yr", "docvis", (0, 150), **_GERMAN),
     _task("German hospital stay", "COUNT/rwm5yr", "hospvis > 0", None, **_GERMAN),
-    _task("Vote in 2016", "stevedata/TV16", "votetrump == 1", None, age=_AGE, female=_FLAG,
-          collegeed=_FLAG, ideo=(1, 5), bornagain=_FLAG),
     _task("Death in a crash", "DAAG/nassCDS", "dead == 'dead'", None, ageOFocc=_AGE, seatbelt=None,
           airbag=None, frontal=_FLAG, sex=None),
     _task("Smoker", "AER/SmokeBan", "smoker == 'yes'", None, ban=None, age=_AGE, education=None,

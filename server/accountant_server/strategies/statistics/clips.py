@@ -38,16 +38,27 @@ class Norms(NamedTuple):
 
     @property
     def tail(self) -> float:
-        """From 0, where the largest norm is within 3 times the typical one, to 1 at 6 times."""
-        typical = (self.total_square / self.units) ** 0.5 if self.units else self.largest
-        return float(np.clip(self.largest / typical / 3 - 1, 0, 1))
+        """How slowly the norms thin out: 0 as fast as a power of 4.6, up to 1 as one of 3.2."""
+        if not self._few:
+            return 0.0
+        # How many pass each top, and the bottom of the first bin.
+        passing = np.append(self.units, self._above)[::-1] + self._few / 4
+        logs = np.log(np.append(self.tops[0] / 2**0.5, self.tops))[::-1]
+        outer, inner = np.interp(np.log(self._few * np.array([1.25, 10])), np.log(passing), logs)
+        return float(np.clip((outer - inner - 0.45) / 0.2, 0, 1))
+
+    @property
+    def _above(self) -> Floats:
+        return self.counts[::-1].cumsum()[::-1] - self.counts
+
+    @property
+    def _few(self) -> float:
+        """1% of the units at most, and no more of them than noise would soon outweigh."""
+        return min(self.units / 100, _FEW_UNITS * self.multiplier)
 
     @property
     def clip(self) -> float:
-        """What 1% of the units pass at most, and no more of them than noise would soon outweigh."""
-        above = self.counts[::-1].cumsum()[::-1] - self.counts
-        few = min(self.units / 100, _FEW_UNITS * self.multiplier)
-        return float(self.tops[np.argmax(above <= few)])
+        return float(self.tops[np.argmax(self._above <= self._few)])
 
 
 def measure_norms(

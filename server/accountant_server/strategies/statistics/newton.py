@@ -80,7 +80,7 @@ class _Newton:
         # The less noise there is, the more an interval rests on the spread.
         spread_cost = int(np.clip(600 / norms.multiplier**2, 30, 150))
         cheap = _CHEAP_NOISE * sampling_error / rounds.multiplier(rounds.left - spread_cost)
-        highest = norms.largest * (1.5 + 1.5 * norms.tail)
+        highest = max(norms.clip, norms.largest * 3**norms.tail)
         clip = float(np.clip(cheap, norms.clip, highest))
 
         first = rounds.sums("gradient", self._at, clip, _LAST_STEP.gradient)
