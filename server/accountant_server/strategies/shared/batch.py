@@ -11,14 +11,16 @@ from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.accounting.mechanisms import NoiseKind
 from accountant_server.sql.aggregation import Aggregation
 from accountant_server.sql.expression import Expression
-from accountant_server.strategies.choice import OneQuery, subtotal_factor
+from accountant_server.strategies.choice import OneQuery
 from accountant_server.strategies.combined import divided, together
 from accountant_server.strategies.proposal import Context, Inquiry, Offer, Proposal, Work
 from accountant_server.strategies.shared import room
-from accountant_server.strategies.shared.concluding import concluded, main_strength
+from accountant_server.strategies.shared.checking import covers
+from accountant_server.strategies.shared.concluding import concluded, main_share
 from accountant_server.strategies.shared.periods import period_keys
 from accountant_server.strategies.shared.tables import Workload
 from accountant_server.strategies.shared.views import View, view_of
+from accountant_server.strategies.shared.ways import subtotal_factor
 
 _MOST_SUMS, _MOST_KEYS = 10_000_000, 50_000
 
@@ -52,6 +54,10 @@ class Batch:
         return views if len(views) > 1 else {}
 
     @cached_property
+    def _main_share(self) -> Fraction:
+        return main_share([view.query for view in self._views.values()])
+
+    @cached_property
     def _others(self) -> list[int]:
         return [at for at in range(len(self.statements)) if at not in self._views]
 
@@ -63,7 +69,10 @@ class Batch:
     def _for_bounded_error(self) -> Workload:
         """For an error of 1. Adding up many groups can cost more than measuring their sum apart."""
         views = list(self._views.values())
-        needs = [multiplier_for_error(view.query, 1.0) ** -2 for view in views]
+        needs = [
+            multiplier_for_error(view.query, 1.0) ** -2 * view.query.main_share / self._main_share
+            for view in views
+        ]
         workload = _workload(views, needs)
         apart = sum(need * subtotal_factor(v.query) for v, need in zip(views, needs, strict=True))
         if workload.strength_for_needs > apart * 1.002:
@@ -98,13 +107,8 @@ class Batch:
         ]
         if self._views:
             workload = self._for_bounded_error if offer.bounds_error else self._for_total_error
-            needs = workload.needs(
-                context,
-                main_strength([v.query for v in workload.views], shared),
-                offer.bounds_error,
-            )
-            queries = [view.query for view in workload.views]
-            proposals.append(concluded(queries, needs.propose(context), context, shared))
+            needs = workload.needs(context, shared.strength * self._main_share, offer.bounds_error)
+            proposals.append(concluded(workload.sources, needs.propose(context), context, shared))
 
         def in_order(parts: Sequence[Sequence[Result]]) -> list[Result]:
             results = (result for part in parts for result in part)
@@ -122,7 +126,7 @@ def _views_of(queries: dict[int, Aggregation], summed: set[Expression]) -> dict[
     views = {}
     for at, query in queries.items():
         view = view_of(query, summed, len(cells) > 1, len(periods) == 1)
-        if Work(charged).plus(Work(view.blocks.cells)).cells != charged:
+        if not covers(charged, view.blocks.cells):
             view = view_of(query, summed, False, len(periods) == 1)
         if room.fits(view, is_alone=False):
             views[at] = view

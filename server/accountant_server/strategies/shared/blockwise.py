@@ -26,7 +26,7 @@ from accountant_server.sql.expression import digest_of
 from accountant_server.sql.relation import digests
 from accountant_server.strategies.plans import plans_for
 from accountant_server.strategies.proposal import Context, Outcome, Proposal, Work
-from accountant_server.strategies.shared.concluding import Figures
+from accountant_server.strategies.shared.figures import Figures, Source
 from accountant_server.strategies.shared.periods import Blocks, period_keys, settle_periods
 from accountant_server.strategies.shared.prefix_sums import PrefixRoot
 from accountant_server.strategies.shared.stock import Stock, keys_for
@@ -73,6 +73,10 @@ class Blockwise:
         ]
         blocks = Blocks(query.schema, query.tables, cells, tuple(query.keys[at] for at in places))
         return cls(query, blocks, names, root)
+
+    @property
+    def source(self) -> Source:
+        return Source(self.query, self.blocks, filters_first=True)
 
     def needs(self, context: Context, strength: Fraction) -> list[_Need]:
         query, blocks, needs = self.query, self.blocks.names(context), []

@@ -6,7 +6,7 @@ block's part of it is a measurement of that block alone.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
 
@@ -155,6 +155,11 @@ class Blocks:
         periods[[period for at in np.flatnonzero(chosen) for period in self._members[at][1]]] = True
         return _within(self.schema, self.cells, periods)
 
+    def within(self, cells: int | None) -> list[bool]:
+        """Whether each block has a period among those cells."""
+        periods = replace(self, cells=cells)._masks.any(axis=1)
+        return [bool(periods[own].any()) for _, own in self._members]
+
     def names(self, context: Context) -> list[str] | None:
         """Each changes with anything that is loaded into its block. Live tables have none."""
         if not self.tables <= context.versions.keys():
@@ -171,3 +176,11 @@ class Blocks:
             return str(day), self.schema.partition[period].period, own, self._cell_names[at]
 
         return [digest_of(*map(name, periods)) for _, periods in self._members]
+
+
+def by_version_of_periods(query: Aggregation, context: Context) -> Context:
+    """So that an append of later periods leaves what is stored for the whole query as it was."""
+    if not query.schema.has_periods:
+        return context
+    names = Blocks(query.schema, query.tables, query.cells).names(context)
+    return replace(context, versions=dict.fromkeys(query.tables, names[0])) if names else context

@@ -15,7 +15,6 @@ from accountant_server.kernel.purse import Purse
 from accountant_server.strategies.proposal import Context, Outcome, Proposal, Work
 from accountant_server.strategies.shared import residuals
 from accountant_server.strategies.shared.allocation import TOLERANCE
-from accountant_server.strategies.shared.concluding import Figures
 from accountant_server.strategies.shared.families import (
     Demand,
     Family,
@@ -24,6 +23,7 @@ from accountant_server.strategies.shared.families import (
     family_name,
     top_up,
 )
+from accountant_server.strategies.shared.figures import Figures, Source
 from accountant_server.strategies.shared.measuring import measure, readings_for
 from accountant_server.strategies.shared.stock import Stock
 from accountant_server.strategies.shared.views import Axes, Table, View
@@ -41,20 +41,24 @@ class Workload:
     def __init__(self, views: Sequence[View], needs: Sequence[float]) -> None:
         self.views, self._needs = views, needs
         # For each view and measurement, its family and which of the family's demands it makes.
-        self.sources: list[list[tuple[Family, slice]]] = []
+        self.demands: list[list[tuple[Family, slice]]] = []
         families: dict[object, Family] = {}
         for view, need in zip(views, needs, strict=True):
-            self.sources.append([])
+            self.demands.append([])
             for measurement in view.query.measurements:
                 name = family_name(view, measurement), view.blocks.cells, view.blocks.keys
                 family = families.setdefault(name, Family(view, measurement))
                 weight, first = float(measurement.weight), len(family.demands)
                 family.demands.extend(Demand(t, weight**2, 1 / weight / need) for t in view.tables)
-                self.sources[-1].append((family, slice(first, len(family.demands))))
+                self.demands[-1].append((family, slice(first, len(family.demands))))
         self.families = list(families.values())
         self.is_one_table = len(views) == len(views[0].tables) == 1
         for family in filter(self.is_rounded, self.families):
             require_roundable([each.table.axes for each in family.demands])
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        return [Source(view.query, view.blocks, filters_first=False) for view in self.views]
 
     def is_rounded(self, family: Family) -> bool:
         return family.measurement.kind == "count" and family.view.query.presentation.whole_counts
@@ -108,7 +112,7 @@ class Needs:
     def propose(self, context: Context) -> Proposal[list[Figures]]:
         top_ups = list(self.top_ups.values())
         readings = readings_for(top_ups, context)
-        noises = [self._noises(sources) for sources in self.workload.sources]
+        noises = [self._noises(own) for own in self.workload.demands]
 
         def run(purse: Purse | None) -> Outcome[list[Figures]]:
             stocks = measure(purse, top_ups, readings) if purse else {}
@@ -143,11 +147,11 @@ class Needs:
     def _variances(self, family: Family, demands: slice) -> Floats:
         return family.view.blocks.by_key(self.top_ups[family].variances[:, demands])
 
-    def _noises(self, sources: Sequence[tuple[Family, slice]]) -> list[Noise]:
+    def _noises(self, demands: Sequence[tuple[Family, slice]]) -> list[Noise]:
         """Of each measurement's least exact row."""
         return [
             Noise("gaussian", f.measurement.sensitivity * math.sqrt(self._variances(f, own).max()))
-            for f, own in sources
+            for f, own in demands
         ]
 
     def _noisy(self, tables: Mapping[Family, Tables]) -> Iterator[Noisy]:
@@ -157,9 +161,9 @@ class Needs:
             for family, own in tables.items()
             if workload.is_rounded(family) and (family.view.block_keys or not workload.is_one_table)
         }
-        for view, sources in zip(workload.views, workload.sources, strict=True):
+        for view, asked in zip(workload.views, workload.demands, strict=True):
             values, spreads, whole = [], [], {}
-            for index, (family, demands) in enumerate(sources):
+            for index, (family, demands) in enumerate(asked):
                 values.append(_rows(view, tables[family]))
                 variances = self._variances(family, demands)
                 spread = [
