@@ -30,6 +30,7 @@ SECTIONS = {
     "sizes": features.sizes,
     "interfaces": features.interfaces,
     "savings": savings.run,
+    "accuracy": accuracy.run,
 }
 
 

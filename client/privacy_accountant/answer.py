@@ -27,9 +27,12 @@ _FROM_INTEGER: dict[int, Callable[[int], Any]] = {
 @dataclass(frozen=True, slots=True)
 class AnswerWarning:
     code: str
-    """Such as "past_limit", "clamped" or "clipped"."""
+    """Such as "past_limit", "clamped", "clipped" or "noisy"."""
     columns: list[str]
     message: str
+
+    def __str__(self) -> str:
+        return f"Warning for {', '.join(self.columns) or 'this answer'}: {self.message}"
 
 
 @dataclass(slots=True, repr=False)
@@ -41,7 +44,8 @@ class Answer:
     is_key: list[bool]
     rows: list[tuple[Any, ...]]
     intervals: list[tuple[Interval | None, ...]]
-    """In the shape of `rows`: (low, high) at 95%, None for a key. They cover noise alone."""
+    """In the shape of `rows`: (low, high) at 95%, None for a key. They cover the noise, and any
+    loss that `warnings` names."""
     max_errors: list[float | None]
     """Each column's 95% half-width, where it is known before any row is read."""
     threshold: float | None
@@ -78,11 +82,19 @@ class Answer:
             population=response.population,
         )
 
+    @property
+    def interval_kind(self) -> str:
+        """What the intervals allow for, in words."""
+        if self.population:
+            return "95% intervals for the population, which allow for noise and sampling error"
+        return "95% intervals for these data, which allow for noise but not for sampling error"
+
     def flattened(self, *, intervals: bool) -> tuple[list[str], list[tuple[Any, ...]]]:
         """A header and rows for export.
 
         With `intervals`, each aggregate `x` is followed by `x_low` and `x_high`. A sandbox answer
-        ends in the column `made_up`, so that the mark goes wherever the rows are copied.
+        has the column `made_up`, and one with warnings the column `warnings`, so that they go
+        wherever the rows are copied.
         """
         header: list[str] = []
         columns: list[list[Any]] = []
@@ -96,6 +108,9 @@ class Answer:
         if self.sandbox:
             header.append("made_up")
             columns.append([True] * len(self.rows))
+        if self.warnings:
+            header.append("warnings")
+            columns.append([" ".join(map(str, self.warnings))] * len(self.rows))
         return header, list(zip(*columns, strict=True))
 
     def to_pandas(self, *, intervals: bool = False) -> "pandas.DataFrame":
@@ -117,6 +132,7 @@ class Answer:
         more = ", ..." if len(self.rows) > _ROWS_SHOWN else ""
         mark = f"{MADE_UP!r}, " if self.sandbox else ""
         share = self.receipt.share
+        mark += f"warnings={list(map(str, self.warnings))}, " if self.warnings else ""
         return f"Answer({mark}columns={self.columns}, rows=[{rows}{more}], share={share:.4g})"
 
     def _repr_html_(self) -> str:
@@ -126,13 +142,17 @@ class Answer:
             for row, intervals in zip(self.rows[:_ROWS_SHOWN], self.intervals, strict=False)
         )
         caption = f"<caption><strong>{MADE_UP}</strong></caption>" if self.sandbox else ""
+        warnings = "".join(
+            f'<p class="tex2jax_ignore mathjax_ignore"><strong>{_html_text(str(each))}</strong></p>'
+            for each in self.warnings
+        )
         cost = "Dry run: would cost" if self.receipt.dry_run else "Cost"
         return (
             # The classes keep a notebook from typesetting text between dollar signs.
             f'<table class="tex2jax_ignore mathjax_ignore">{caption}'
-            f"<thead><tr>{header}</tr></thead><tbody>{body}</tbody></table>"
-            f"<p>{min(len(self.rows), _ROWS_SHOWN)} of {len(self.rows):,} rows, with 95% "
-            f"intervals. {cost} {100 * self.receipt.share:.3g}% of the budget.</p>"
+            f"<thead><tr>{header}</tr></thead><tbody>{body}</tbody></table>{warnings}"
+            f"<p>{min(len(self.rows), _ROWS_SHOWN)} of {len(self.rows):,} rows, with "
+            f"{self.interval_kind}. {cost} {100 * self.receipt.share:.3g}% of the budget.</p>"
         )
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 Interval = tuple[float, float]
 Estimate = tuple[float, Interval]
 
+_UNKNOWN = "depends on the data"
 _MOST_ROWS_WITH_BARS = 100
 _NARROWEST_BAR, _WIDEST_BAR = 10, 40
 
@@ -43,6 +44,10 @@ def print_answer(answer: "Answer") -> None:
 
 
 def print_cost(answer: "Answer", *, stderr: bool = False) -> None:
+    for warning in answer.warnings:
+        say(str(warning), "bold yellow", stderr=stderr)
+    if answer.population:
+        say(f"These are {answer.interval_kind}.", "dim", stderr=stderr)
     if answer.threshold is not None:
         say(
             f"A group is shown only if its noisy count of units passes {answer.threshold:,.1f}.",
@@ -73,13 +78,15 @@ def describe_cost(receipt: "Receipt") -> str:
 
 def _print_expected_errors(answer: "Answer") -> None:
     rows = [
-        (name, "depends on the data" if error is None else f"± {_figure(error, _decimals(error))}")
+        (name, _UNKNOWN if error is None else f"± {_figure(error, _decimals(error))}")
         for name, is_key, error in zip(
             answer.columns, answer.is_key, answer.max_errors, strict=True
         )
         if not is_key
     ]
     output.print_table(["column", f"95% error ({answer.mechanism} noise)"], rows)
+    if any(error == _UNKNOWN for _, error in rows):
+        say("For the error of a mean, give the rows in a group with --group-size.", "dim")
 
 
 def _print_rows(answer: "Answer") -> None:
@@ -100,7 +107,7 @@ def _print_rows(answer: "Answer") -> None:
             None if value is None or interval is None else (value, interval)
             for value, interval in zip(values, intervals, strict=True)
         ]
-        header.append("95% interval")
+        header.append("95% population interval" if answer.population else "95% interval")
         right.append(True)
         columns += _figures(estimates)
         charts[len(columns)] = estimates

@@ -148,6 +148,7 @@ def _prepare(schema: Schema, statement: Statement, tools: QueryTools) -> _Prepar
         statement.whole_counts,
         statement.clip,
         statement.group_size,
+        tools.answer_bytes,
     )
     plan: Aggregation | Regression | SplitPlan
     given = "".join(f"\n-- {name} = {value!r}" for name, value in parameters)

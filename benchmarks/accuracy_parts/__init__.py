@@ -1,0 +1,1 @@
+"""The data, the cases and the runs behind the accuracy section."""
