@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from benchmarks import (
+    accuracy,
     against_duckdb,
     against_peers,
     appends,

@@ -90,7 +90,8 @@ def lineitem() -> Source:
     folder = _tpch("1", "orders,lineitem")
     sql = f"""SELECT o_custkey AS id, l_extendedprice::DOUBLE AS l_extendedprice,
         l_discount::DOUBLE AS l_discount, l_quantity::BIGINT AS l_quantity, l_shipdate
-        FROM '{folder}/lineitem.parquet' JOIN '{folder}/orders.parquet' ON l_orderkey = o_orderkey"""
+        FROM '{folder}/lineitem.parquet'
+        JOIN '{folder}/orders.parquet' ON l_orderkey = o_orderkey"""
     return Source("TPC-H", duckdb.sql(sql).to_arrow_table())
 
 

@@ -11,8 +11,6 @@ from accountant_server.answers.estimates import Estimate, Interval, Linear, Mean
 from accountant_server.sql.expression import TRUE, Expression
 from accountant_server.sql.relation import Rows
 
-_CLIP_DEVIATIONS = 4  # allowed for a clip's bias
-
 
 class Exposure(NamedTuple):
     """What one estimate reads: a function, and a value whose range is that of one row."""
@@ -50,6 +48,7 @@ class Clip(NamedTuple):
     of_ceiling: float
     unseen: float  # units that could lie above it
     past_ceiling: float  # units, or 0 where their count does not stand out
+    allowance: float = 0.0  # for its bias, in deviations of the noise
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class Widened:
     exposure: Exposure
     lost_rows: float
     open_sides: frozenset[int]
-    is_clipped: bool
+    allowance: float
 
     def estimate(self, totals: Totals, confidence: float) -> Interval:
         function, _, least, most = self.exposure
@@ -67,8 +66,8 @@ class Widened:
             lost = lost * np.sqrt(np.maximum(totals.spread(measurements_of(self.inner)[0]), 1))
         value, low, high = self.inner.estimate(replace(totals, lost_rows=lost), confidence)
         is_total = isinstance(self.inner, Linear)
-        if self.is_clipped:
-            more = _CLIP_DEVIATIONS / totals.deviations_for(confidence)
+        if self.allowance:
+            more = self.allowance / totals.deviations_for(confidence)
             low = low - more * (value - low) * (least < 0 or not is_total)
             high = high + more * (high - value) * (most > 0 or not is_total)
         if is_total:
@@ -112,7 +111,7 @@ def widened(
         lost = sum(each.lost_rows for each, sides in own if not sides)
         lost = math.inf if any(clip.past_ceiling for clip in used) else lost
         sides = frozenset(side for _, sides in own for side in sides)
-        is_clipped = any(clip.of_ceiling < 1 for clip in used)
-        if lost or sides or is_clipped:
-            found[index] = Widened(estimates[index], exposure, lost, sides, is_clipped)
+        allowance = max((clip.allowance for clip in used), default=0.0)
+        if lost or sides or allowance:
+            found[index] = Widened(estimates[index], exposure, lost, sides, allowance)
     return found

@@ -48,7 +48,7 @@ class Probe(NamedTuple):
 
 
 class CheckRound:
-    """With `whole_table` the checks ignore WHERE and keys, and are measured only once."""
+    """With `whole_table` the checks ignore WHERE and keys, so many queries share them."""
 
     def __init__(
         self, query: Aggregation, context: Context, offer: Offer, whole_table: bool = False
@@ -76,7 +76,7 @@ class CheckRound:
             scales = [self._held[c].scale * probe.unit for c in probe.checks if c in self._held]
             held = max(scales) if len(scales) == len(probe.checks) else None
             draw = draw_for(held, scale_for(offer.kind, moved, part), context.may_refine)
-            if draw.scale and not (whole_table and held):
+            if draw.scale:
                 self._draws.append((probe, draw.scale))
                 self.strength += strength_at(offer.kind, moved, draw.scale)
 

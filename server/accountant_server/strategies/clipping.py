@@ -15,11 +15,12 @@ from accountant_server.sql.expression import TRUE
 from accountant_server.sql.grids import NO_BOUND
 from accountant_server.strategies.plans import over_all_groups
 
-_FALSE_RUN = 2e-6  # the chance that noise alone makes one run of bins stand out
+_FALSE_RUN = 1e-7  # the chance that noise alone makes one run of bins stand out
 _FALSE_CEILING = 1e-3
 _RUNS = (1, 2, 4, 8)
-_FEW = 3  # deviations of a bin: the least count of units that can be told from none
-_LEAST_STEP, _MOST_STEP = 1.1, 3.0
+_FEW = 4  # deviations of a bin: the least count of units that can be told from none
+_LEAST_STEP, _MOST_STEP = 1.15, 4.0
+_DEVIATIONS_PER_STEP = 3.5  # that an interval allows for the clip's bias
 _WORTH_IT = 0.6  # of the ceiling. Above this, the allowance for a bias outweighs the gain
 
 
@@ -53,16 +54,17 @@ def find_clip(
     noise = Noise(purse.kind, scale_for(purse.kind, 1.0, strength))
     counts = purse.release(table, place, noise.scale, over_all_groups(shape))[0]
     edges = np.array(search.tally.edges, float) ** (1 / search.tally.power)
-    size = choose_clip(edges, counts, noise)
+    size, step = choose_clip(edges, counts, noise)
+    allowance = _DEVIATIONS_PER_STEP * step
     if size < _WORTH_IT * ceiling:
-        return Clip(size, size / ceiling, 2 * _FEW * noise.standard_deviation, 0.0)
+        return Clip(size, size / ceiling, (_FEW + 2) * noise.standard_deviation, 0.0, allowance)
     # An L1 size past the ceiling need not be an L2 size past it, but the warning errs that way.
     is_past = counts[-1] > noise.half_width(1 - 2 * _FALSE_CEILING)
     return Clip(ceiling, 1.0, 0.0, float(counts[-1]) * bool(is_past))
 
 
-def choose_clip(edges: Floats, counts: Floats, noise: Noise) -> float:
-    """Infinite where nothing stands out. Each count is of the sizes from its edge to the next.
+def choose_clip(edges: Floats, counts: Floats, noise: Noise) -> tuple[float, float]:
+    """The clip, infinite where nothing stands out, and the step, which is long for a heavy tail.
 
     The error is least with about as many units above the clip as the noise on a count, which is too
     few to see. So this finds the size above which few lie, and the size above which four times as
@@ -75,15 +77,23 @@ def choose_clip(edges: Floats, counts: Floats, noise: Noise) -> float:
         for start in np.flatnonzero(sums[run:] - sums[:-run] > bar * math.sqrt(run))
     ]
     if not runs:
-        return math.inf
+        return math.inf, 1.0
     start, run = max(runs)
     end = min(start - run + 2, len(counts))
-    above, tops = sums[end] - sums[:end], np.append(edges[1:], math.inf)
+    above = sums[end] - sums[: end + 1]
+
+    def size_under(units: float) -> float:
+        at = np.flatnonzero(above >= units).max(initial=0)
+        if at + 1 == len(edges):
+            return math.inf
+        ends = above[[at + 1, at]], edges[[at + 1, at]]
+        return float(np.interp(units, *ends) if above[at] >= units else edges[1])
+
     few = _FEW * noise.standard_deviation
-    outer, inner = (tops[np.flatnonzero(above >= n).max(initial=0)] for n in (few, 4 * few))
-    if outer == math.inf:
-        return math.inf
-    return float(outer * np.clip(outer / inner, _LEAST_STEP, _MOST_STEP))
+    if (outer := size_under(few)) == math.inf:
+        return math.inf, 1.0
+    step = float(np.clip(outer / max(size_under(4 * few), outer / _MOST_STEP), _LEAST_STEP, None))
+    return outer * step, step
 
 
 def clipped(measurement: Measurement, clip: Clip) -> Measurement:
