@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from accountant_server.kernel import ranges
-from accountant_server.kernel.facts import Facts
+from accountant_server.kernel.facts import LONGEST_TEXT, Facts
 from accountant_server.kernel.plan import (
     Filter,
     Group,
@@ -68,6 +68,9 @@ class Ownership:
             self.efforts += [
                 (owned.rows, each.for_some if owned.joined else each.for_all) for each in derived
             ]
+            # Such a text is then copied, hashed or sorted, for some rows only.
+            steered = sum(min(e.facts.length, LONGEST_TEXT) for e in derived if e.facts.steered)
+            self.efforts.append((owned.rows, Effort(0, steered / 4)))
         return tuple(each.facts for each in derived)
 
     def of(self, relation: Relation) -> Owned:
@@ -97,7 +100,7 @@ class Ownership:
                 unique = frozenset([frozenset(range(len(keys)))])
                 if not keys:
                     return Owned(columns, inner.private, unique=unique, joined=inner.joined)
-                return inner._replace(columns=columns, unique=unique)
+                return inner._replace(columns=columns, unique=unique, joined=True)
             case Window():
                 return self._window(relation)
             case Union(branches):

@@ -56,6 +56,11 @@ def require_remembered_promise(transaction: Transaction, name: str) -> None:
         )
 
 
+def _key_spellings(schema: Schema) -> set[tuple[str, object]]:
+    texts = {name: c for name, c in schema.unit_columns.items() if c.type == "text"}
+    return {(name, value) for name, column in texts.items() for value in column.values or ()}
+
+
 def _require_same_promise(old: Dataset, schema: Schema, budget: Budget) -> None:
     before = _fixed(old.schema, old.budget)
     for name, after in _fixed(schema, budget).items():
@@ -141,7 +146,11 @@ class Datasets:
                 transaction.accounts[name].promise = _promise(schema, record.budget)
                 require_remembered_promise(transaction, name)
             if old:
-                record = record._replace(quotas=old.quotas, cells=old.cells)
+                # New spellings can merge stored keys, which changing them back would not undo.
+                is_respelled = _key_spellings(Dataset(old).schema) != _key_spellings(schema)
+                record = record._replace(
+                    quotas=old.quotas, cells=None if is_respelled else old.cells
+                )
             save_dataset(transaction, record)
             detail = {"budget": record.budget.to_record(), "definition": record.definition}
             transaction.post(name, event, detail)
