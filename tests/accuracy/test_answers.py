@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from accountant_server.cli.answers import print_cost
-from privacy_accountant import Refused
+from privacy_accountant import InvalidRequest
 from tests.accuracy.conftest import UNITS
 from tests.query.support import dataset_file
 from tests.shared.support import load
@@ -102,7 +102,7 @@ def test_what_the_schema_answers_is_refused_for_free(admin, limited):
         "SUM(x) FROM t WHERE tall > 10": '"tall".*0 to 10',
         "id, COUNT(*) FROM t GROUP BY id": "a group of each unit",
     }.items():
-        with pytest.raises(Refused, match=cause):
+        with pytest.raises(InvalidRequest, match=cause):
             admin.query(name, f"SELECT {sql}", share=0.1)
     assert admin.budget(name).fraction_remaining == 1
 

@@ -21,6 +21,7 @@ _RUNS = (1, 2, 4, 8)
 _FEW = 4  # deviations of a bin: the least count of units that can be told from none
 _LEAST_STEP, _MOST_STEP = 1.15, 4.0
 _DEVIATIONS_PER_STEP = 3.5  # that an interval allows for the clip's bias
+_CLIPS_AN_OCTAVE = 8  # so that a plan that was checked and compiled can serve again
 _WORTH_IT = 0.6  # of the ceiling. Above this, the allowance for a bias outweighs the gain
 
 
@@ -93,7 +94,7 @@ def choose_clip(edges: Floats, counts: Floats, noise: Noise) -> tuple[float, flo
     if (outer := size_under(few)) == math.inf:
         return math.inf, 1.0
     step = float(np.clip(outer / max(size_under(4 * few), outer / _MOST_STEP), _LEAST_STEP, None))
-    return outer * step, step
+    return 2 ** (round(_CLIPS_AN_OCTAVE * math.log2(outer * step)) / _CLIPS_AN_OCTAVE), step
 
 
 def clipped(measurement: Measurement, clip: Clip) -> Measurement:
