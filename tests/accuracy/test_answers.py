@@ -49,6 +49,11 @@ def test_the_groups_that_a_selection_cuts_are_noticed(admin, limited):
     assert all(high >= UNITS for _, (_, high) in answer.intervals)
 
 
+def test_a_capped_key_warns(admin, limited):
+    answer = admin.query(limited(2), f"SELECT n, COUNT(*) FROM {SIZES} GROUP BY n", share=0.5)
+    assert ("past_limit", "n") in codes(answer)
+
+
 def test_every_form_of_an_answer_keeps_its_warnings(admin, limited, capsys):
     answer = admin.query(limited(2), 'SELECT COUNT(*) AS "<b>" FROM t', share=0.5)
     print_cost(answer)
@@ -100,7 +105,7 @@ def test_what_the_schema_answers_is_refused_for_free(admin, limited):
         "COUNT(*) FROM t WHERE kind = 'female'": "'female' is not among.*'Female'",
         "COUNT_IF(kind = 'female') FROM t": "'female' is not among",
         "SUM(x) FROM t WHERE tall > 10": '"tall".*0 to 10',
-        "id, COUNT(*) FROM t GROUP BY id": "a group of each unit",
+        "id, COUNT(*) FROM t GROUP BY id": "GROUP BY id",
     }.items():
         with pytest.raises(InvalidRequest, match=cause):
             admin.query(name, f"SELECT {sql}", share=0.1)

@@ -35,7 +35,7 @@ def charged(schema, sql):
         ("WHERE COALESCE(j, 1) = 1", [1, None]),
         ("WHERE CAST(j AS TEXT) LIKE '7%'", [7]),
         ("WHERE j % 2 = 1 AND j / 2 > 1", [3, 7]),
-        ("WHERE j = 99", []),
+        ("WHERE j + 1 = 99", []),
         ("WHERE j = i", EVERY),
         ("WHERE LN(j) > 1", EVERY),
         ("JOIN t u USING (id) WHERE u.j = 3", [3]),
@@ -83,7 +83,7 @@ def test_leaving_out_cells_changes_no_answer_and_uncharged_rows_change_nothing(r
 def test_a_query_that_reaches_no_cell_reads_nothing_and_spends_nothing(admin, publish):
     partitioned = HIE.dataset_file.replace("[budget]", '[budget]\npartition_by = ["site"]')
     name = publish(partitioned, visits=HIE.tables()["visits"])
-    answer = admin.query(name, "SELECT COUNT(*) FROM visits WHERE site = 9", share=0.5)
+    answer = admin.query(name, "SELECT COUNT(*) FROM visits WHERE site + 1 = 9", share=0.5)
     assert abs(answer.rows[0][0]) < 4 * answer.max_errors[0] < 1000
     assert admin.budget(name).fraction_remaining == 1
 

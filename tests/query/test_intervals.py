@@ -33,6 +33,7 @@ AT_LEAST = [
     "MEDIAN(n)",
     "QUANTILE_CONT(n, 0.9)",
     "AVG(x) - AVG(n)",
+    "AVG(x) FILTER (WHERE n > 2) - AVG(n) FILTER (WHERE n <= 2)",
     "LN(AVG(x)) * COUNT(*)",
 ]
 

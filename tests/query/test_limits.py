@@ -32,9 +32,6 @@ LIMITS = {
     "64 levels": (lambda n: f"{COUNT} WHERE {'(' * n}x > 1{')' * n}", 64),
     "limit of 64 levels": (lambda n: f"{COUNT} WHERE {'ABS(' * n}x{')' * n} > 1", 64),
     "of 64 levels": (lambda n: f"{COUNT} WHERE {'CASE WHEN x > 1 THEN ' * n}TRUE{' END' * n}", 64),
-    "1,000,000 rows": (lambda n: f"{COUNT} WHERE m <= {n} GROUP BY k, m", 1000),
-    "with its subtotals": (lambda n: f"{COUNT} WHERE m <= {n} GROUP BY k, ROLLUP (m)", 999),
-    "200 MB": (lambda n: f"SELECT {listed('COUNT(*) + {}', n)} FROM t GROUP BY wide", 8),
     "16 keys": (lambda n: f"{COUNT} GROUP BY {listed('y + {}', n)}", 16),
     "256 sets": (lambda n: f"{COUNT} GROUP BY CUBE ({listed('x > {}', n)})", 8),
     "64 measurements": (lambda n: f"SELECT {listed('COUNT_IF(y = {})', n)} FROM t", 64),
@@ -67,6 +64,19 @@ def test_both_sides_of_a_limit(named):
         plan_of(SCHEMA, query(most + 1))
 
 
+@pytest.mark.parametrize(
+    ("query", "most"),
+    [
+        (lambda n: f"{COUNT} WHERE m <= {n} GROUP BY k, m", 1000),
+        (lambda n: f"{COUNT} WHERE m <= {n} GROUP BY k, ROLLUP (m)", 999),
+        (lambda n: f"SELECT {listed('COUNT(*) + {}', n)} FROM t GROUP BY wide", 4),
+    ],
+)
+def test_declared_keys_that_leave_no_room_are_selected(query, most):
+    assert not plan_of(SCHEMA, query(most)).selects_keys
+    assert plan_of(SCHEMA, query(most + 1)).selects_keys
+
+
 def test_selected_keys_are_limited_after_selection(monkeypatch):
     monkeypatch.setattr(aggregation, "MAX_GROUPS", 3)
     keys = [1, 1, 2, 2, 3, 3, 4, 4, 5]
@@ -79,7 +89,7 @@ def test_selected_keys_are_limited_after_selection(monkeypatch):
 def test_stored_keys_are_held_to_the_limit_too(admin, publish, monkeypatch):
     rows = table_of(schema_of({"y": COLUMNS["y"]}), y=[1, 2, 3] * 1000)
     name = publish(dataset_file({"y": COLUMNS["y"]}), t=rows)
-    monkeypatch.setattr(aggregation, "MAX_ANSWER_BYTES", 100)
+    monkeypatch.setattr(aggregation.Aggregation, "_bytes", lambda *_: aggregation.ANSWER_BYTES // 4)
     assert len(admin.query(name, f"{COUNT} GROUP BY y", share=0.5).rows) == 3
     with pytest.raises(Refused, match=r"More keys passed.*filter the rows\.$"):
         admin.query(name, "SELECT COUNT(*), COUNT(*) + 1 FROM t GROUP BY y", share=0.5)

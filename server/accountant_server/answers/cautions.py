@@ -27,7 +27,11 @@ def cautions(
             for index, sides in check.moves.items()
             if not sides or exposures[index].function != "quantile" or np.isinf(shown(index)).any()
         ]
-        if moved:
+        if not check.moves:
+            keys = tuple(each.name for each in query.columns if each.is_key and each.name)
+            message = f"About {_rough(units)} units {check.text}. They are in the cap's group."
+            yield AnswerWarning(check.code, keys, message)
+        elif moved:
             message = f"About {_rough(units)} units {check.text}. {_WIDENED}"
             yield AnswerWarning(check.code, _columns(query, moved), message)
     for at, clip in clips.items():

@@ -5,10 +5,20 @@ bounded by interval arithmetic over its parts, which share the chance of a miss 
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from accountant_server.answers.estimates import CONFIDENCE, Estimate, Linear, Ratio, Totals
+from accountant_server.answers.estimates import (
+    CONFIDENCE,
+    Estimate,
+    Interval,
+    Linear,
+    Mean,
+    Ratio,
+    Totals,
+)
+from accountant_server.answers.losses import measurements_of
 from accountant_server.kernel.arrays import Values
 from accountant_server.kernel.operators import range_of
 from accountant_server.kernel.ranges import TYPE_RANGES, ValueRange
@@ -33,12 +43,35 @@ def linear_form(value: Expression, estimates: Sequence[Estimate]) -> Linear | No
     return None
 
 
+@dataclass(frozen=True)
+class _Difference:
+    """Of two means whose noises are independent, so that their errors add in squares (Zou &
+    Donner 2008)."""
+
+    first: Mean
+    second: Mean
+
+    def estimate(self, totals: Totals, confidence: float) -> Interval:
+        a, b = (mean.estimate(totals, confidence) for mean in (self.first, self.second))
+        value = a.value - b.value
+        below = np.hypot(a.value - a.low, b.high - b.value)
+        return Interval(value, value - below, value + np.hypot(a.high - a.value, b.value - b.low))
+
+
 def _parts(value: Expression, estimates: Sequence[Estimate]) -> dict[Expression, Estimate]:
     """The largest pieces that have an interval of their own."""
     if value.operation == "estimate":
         return {value: estimates[value.setting]}
     if form := linear_form(value, estimates):
         return {value: form}
+    if value.operation == "subtract" and all(a.operation == "estimate" for a in value.arguments):
+        first, second = (estimates[side.setting] for side in value.arguments)
+        if (
+            isinstance(first, Mean)
+            and isinstance(second, Mean)
+            and set(measurements_of(first)).isdisjoint(measurements_of(second))
+        ):
+            return {value: _Difference(first, second)}
     if value.operation == "divide":
         top, bottom = (linear_form(side, estimates) for side in value.arguments)
         if top and bottom:

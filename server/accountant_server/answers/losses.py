@@ -30,6 +30,7 @@ class Check:
     name: str  # among the checks of the same rows and groups
     text: str  # completes "About 1,200 units …"
     # By estimate, the sides on which its true value lies. With no side, it has lost rows.
+    # A check of a key moves no estimate.
     moves: Mapping[int, frozenset[int]]
     test: Expression = TRUE
     rows: Rows | None = None  # where they are not the query's

@@ -10,7 +10,7 @@ from scipy.special import log_ndtr
 from accountant_server.answers.estimates import Interval, Totals
 from accountant_server.kernel.noise.sampler import Floats
 
-_MOST_BINS, _FEWEST_BINS, _MOST_SUMS = 8192, 256, 2**20
+_MOST_BINS, FEWEST_BINS, _MOST_SUMS = 8192, 256, 2**20
 _FINEST = 2.0**-30  # of the range: nearer to the origin than this, bins are of one width
 _LONGEST_RUN = 16  # of neighbouring probes that are pooled
 _MANY_LOOKS = 1.3  # widens each test, since an end of the interval takes the boldest of many
@@ -30,7 +30,7 @@ class Grid:
 
     @cached_property
     def _most(self) -> int:
-        return min(max(_MOST_SUMS // max(self.groups, 1), _FEWEST_BINS), _MOST_BINS)
+        return min(max(_MOST_SUMS // max(self.groups, 1), FEWEST_BINS), _MOST_BINS)
 
     @property
     def is_exact(self) -> bool:

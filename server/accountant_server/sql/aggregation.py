@@ -10,9 +10,10 @@ from typing import Any, Literal
 from accountant_server.answers.estimates import Estimate
 from accountant_server.answers.losses import Check, Exposure
 from accountant_server.answers.quantiles import Tree
-from accountant_server.answers.ranks import Bisected
+from accountant_server.answers.ranks import FEWEST_BINS, Bisected
 from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.accounting.mechanisms import NoiseKind
+from accountant_server.kernel.check import MOST_SUMS
 from accountant_server.kernel.maps import IDENTITY, LinearMap, sensitivity
 from accountant_server.kernel.plan import Constant, Tally
 from accountant_server.kernel.schema import ColumnType, Schema
@@ -25,6 +26,8 @@ BYTES_PER_VALUE = 10  # in all the measurements of a query
 
 # The checks' part of the cost, which adds under 6% to the error.
 _CHECK_SHARES = {"gaussian": Fraction(1, 10), "laplace": Fraction(1, 20)}
+_CHECK_SUMS = 4  # more than one, for the check of the row limit
+MOST_EDGES = 97  # in the search for a clip
 SEARCH_SHARE = Fraction(1, 5)  # of a measurement's cost, to find its clip
 
 Kind = Literal["count", "sum", "tree", "units", "selection"]
@@ -66,6 +69,11 @@ class Measurement:
     sought: Bisected | None = None  # the quantile, where probes stand in for the tree
     finds_clip: bool = False  # the tally's clip is only a ceiling
     step: float = 1.0  # what 1 in a term stands for
+
+    @property
+    def sums(self) -> int:
+        """That the kernel keeps for each group, at most."""
+        return (FEWEST_BINS if self.sought else self.width) + MOST_EDGES * self.finds_clip
 
     @property
     def noise_weight(self) -> Fraction:
@@ -184,7 +192,9 @@ class Aggregation:
         width = max(sum(each.width for each in self.measurements), operations // 5, 1)
         row_bytes = sum(map(self._bytes, self.presentation.outputs))
         by_size = self.answer_bytes // max(width * BYTES_PER_VALUE, row_bytes) // sets
-        return min(MAX_GROUPS // sets if self.selects_keys else MAX_GROUPS, by_size)
+        sums = sum(each.sums for each in self.measurements) + _CHECK_SUMS + len(self.checks)
+        most = MAX_GROUPS // sets if self.selects_keys else MAX_GROUPS
+        return min(most, by_size, MOST_SUMS // sums)
 
     def check_selected(self, groups: int) -> None:
         if groups > self.most_groups:

@@ -18,7 +18,12 @@ _RAISE_LIMIT = "Ask the dataset's steward to raise max_rows_per_unit"
 
 
 def checks_for(query: Aggregation, exposures: Sequence[Exposure]) -> tuple[Check, ...]:
-    return (*_of_rows(query, exposures), *_of_bounds(query.rows, exposures))
+    bounds = list(_of_bounds(query.rows, exposures))
+    keys = [each for key in query.keys for each in overruns(key.expression, query.rows)]
+    capped = {each.test: _of_overrun(each) for each in keys if each.column is None}
+    for check in bounds:
+        capped.pop(check.test, None)
+    return (*_of_rows(query, exposures), *bounds, *capped.values())
 
 
 def _of_rows(query: Aggregation, exposures: Sequence[Exposure]) -> Iterator[Check]:

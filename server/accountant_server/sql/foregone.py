@@ -1,26 +1,10 @@
 """Refuses, for free, a query whose answer the schema already gives."""
 
-from collections.abc import Sequence
-
 from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.schema import MAX_BOUND
-from accountant_server.sql.clauses import Select
 from accountant_server.sql.expression import Expression
 
 _MOST_LISTED = 8
-
-
-def require_answerable(select: Select, keys: Sequence[Expression]) -> None:
-    require_possible(select.rows.condition, "WHERE")
-    unit = select.schema.unit
-    parts = {field.unit_part for key in keys if (field := select.unit_fields.get(key))}
-    are_private = any(select.domains.values(key) is None for key in keys if parts)
-    if unit and len(parts) == len(unit) and are_private:
-        raise InvalidRequest(
-            f"GROUP BY {', '.join(unit)} makes a group of each unit, and no group of one unit is"
-            " ever shown. Group by the unit in a subquery, and aggregate its rows. Nothing was"
-            " charged."
-        )
 
 
 def require_possible(condition: Expression, user: str) -> None:

@@ -28,7 +28,7 @@ from accountant_server.sql.checks import checks_for
 from accountant_server.sql.clauses import Select
 from accountant_server.sql.domains import Domains
 from accountant_server.sql.expression import TRUE, Expression
-from accountant_server.sql.foregone import require_answerable
+from accountant_server.sql.foregone import require_possible
 from accountant_server.sql.measurements import Measurements, groups_digest, limits_for
 from accountant_server.sql.parsing import only, parse
 from accountant_server.sql.reached_cells import reached_cells
@@ -102,7 +102,7 @@ def plan_query(schema: Schema, sql: str | exp.Expr, options: QueryOptions) -> Ag
 
 def _plan(select: Select, options: QueryOptions) -> Aggregation:
     written, _ = select.grouping()
-    require_answerable(select, written)
+    require_possible(select.rows.condition, "WHERE")
     keys = _keys(select.domains, written)
     plan = _plan_with(select, options, keys)
     if keys and not plan.selects_keys and not _has_room(plan):  # few of the groups can have rows

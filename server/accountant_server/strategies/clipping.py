@@ -10,7 +10,7 @@ from accountant_server.answers.losses import Clip
 from accountant_server.kernel.accounting.pricing import scale_for
 from accountant_server.kernel.noise.sampler import Floats, Noise
 from accountant_server.kernel.purse import Purse, Table
-from accountant_server.sql.aggregation import Aggregation, Measurement
+from accountant_server.sql.aggregation import MOST_EDGES, Aggregation, Measurement
 from accountant_server.sql.expression import TRUE
 from accountant_server.sql.grids import NO_BOUND
 from accountant_server.strategies.plans import over_all_groups
@@ -35,7 +35,7 @@ def search_for(query: Aggregation, measurement: Measurement) -> Measurement:
     tally, ceiling = measurement.tally, ceiling_of(measurement)
     is_open = tally.bound * measurement.step >= NO_BOUND / 2
     power = tally.power if query.keys and not is_open else 1
-    depth = 30 if power == 2 else 96 if is_open else 56
+    depth = 30 if power == 2 else MOST_EDGES - 1 if is_open else 56
     edges = {0, *(int((ceiling * 2 ** (-at / 2)) ** power + 1e-6) for at in range(depth))}
     tally = tally._replace(power=power, clip=max(edges), edges=tuple(sorted(edges)))
     if measurement.kind == "tree":
