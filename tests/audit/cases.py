@@ -78,6 +78,12 @@ def asked_again(client, dataset, trial, _):
     return found
 
 
+def dashboard(client, dataset, *_):
+    tiles = [f"SELECT {key}, COUNT(*) FROM t GROUP BY {key}" for key in ("site", "ward")]
+    answers = client.query_batch(dataset, tiles, share=SHARE, fresh=True)
+    return numbers(answers[0], "site") | numbers(answers[1], "ward")
+
+
 def bounds(client, dataset, *_):
     suggested = client.suggest_bounds(dataset, "x", share=SHARE, fresh=True)
     return {str(suggested.rows): 1.0}
@@ -104,10 +110,16 @@ def clipped_sum(client, dataset, _, there):
 
 JOIN = "SELECT COUNT(*) FROM t AS a JOIN t AS b ON a.person = b.person"
 BUSY = "SELECT COUNT(*) FROM (SELECT person FROM t GROUP BY person HAVING COUNT(*) > 1) AS busy"
+EXISTS = "SELECT COUNT(*) FROM t a WHERE EXISTS (SELECT 1 FROM t b WHERE b.person = a.person)"
+WINDOW = "SELECT SUM(n) FROM (SELECT COUNT(*) OVER (PARTITION BY person) AS n FROM t) AS each_row"
+UNION = "SELECT COUNT(*) FROM (SELECT x FROM t UNION ALL SELECT x FROM t) AS twice"
+BELOW_THE_MEAN = "SELECT COUNT(*) FROM t WHERE x < (SELECT AVG(x) FROM t)"
 BY_WARD = "SELECT ward, {} FROM t GROUP BY ward"
 BY_CODE = "SELECT code, COUNT(*) FROM t GROUP BY code"
 # At μ = 2 the threshold is about 4.6, and a bin stands out from about 2.8.
 FOUR_SEVENS = CROWD + [row(n, code=7) for n in range(61, 65)]
+TWO_OUTLIERS = CROWD + [row(n, x=-1e4) for n in (61, 62)]
+TWO_CAMPS = [row(n, x=[-100.0, 5.0][n % 2]) for n in range(1, 61)]
 OWN_KEY = [row(0, code=7)] * 4
 
 CASES = {
@@ -115,7 +127,7 @@ CASES = {
     "sum": Case(query("SELECT SUM(x) FROM t")),
     "mean": Case(query("SELECT COUNT(x), AVG(x) FROM t")),
     "variance": Case(query("SELECT COUNT(x), AVG(x), VARIANCE(x) FROM t")),
-    "median": Case(query("SELECT MEDIAN(x) FROM t")),
+    "median, in a gap": Case(query("SELECT MEDIAN(x) FROM t"), crowd=TWO_CAMPS),
     "median, at a tie": Case(query("SELECT MEDIAN(ward) FROM t")),
     "heavy unit": Case(query(BY_WARD.format("COUNT(*)")), HEAVY, keyed=True),
     "heavy unit, sums": Case(query(BY_WARD.format("SUM(x)")), HEAVY, keyed=True),
@@ -127,12 +139,18 @@ CASES = {
     "private keys, a common one": Case(query(BY_CODE), HEAVY, keyed=True),
     "join": Case(query(JOIN), HEAVY, keyed=True),
     "subquery": Case(query(BUSY), HEAVY, keyed=True),
+    "EXISTS": Case(query(EXISTS), HEAVY, keyed=True),
+    "window": Case(query(WINDOW), HEAVY, keyed=True),
+    "union": Case(query(UNION), HEAVY, keyed=True),
+    "a private scalar subquery": Case(query(BELOW_THE_MEAN)),
+    "a private clip": Case(query("SELECT SUM(x) FROM t", clip=True), HEAVY, keyed=True),
+    "a batch of queries": Case(dashboard, HEAVY, keyed=True),
     "Laplace count": Case(query("SELECT COUNT(*) FROM t", mechanism="laplace")),
     "Laplace mean": Case(query("SELECT AVG(x) FROM t", mechanism="laplace")),
     "Laplace heavy unit": Case(query("SELECT SUM(x) FROM t", mechanism="laplace"), HEAVY, True),
     "cells": Case(each_cell, partitioned=True),
     "reuse and refinement": Case(asked_again),
-    "suggested bounds": Case(bounds),
+    "suggested bounds": Case(bounds, crowd=TWO_OUTLIERS),
     "suggested bounds, the next bin": Case(bounds, [row(0, x=-150.0)]),
     "release": Case(release("gaussian", [0.6, -0.8])),
     "Laplace release": Case(release("laplace", [1.0])),

@@ -121,6 +121,16 @@ PROBES = {
     "a public join that only one unit matches": Probe(
         f"{COUNT} t JOIN p ON k = CASE WHEN u = {TARGET} THEN 1 END"
     ),
+    "an EXISTS that only an outlier meets": Probe(
+        f"{COUNT} t a WHERE EXISTS (SELECT 1 FROM t b WHERE b.u = a.u AND b.income > 90000)"
+    ),
+    "a window over one unit's rows": Probe(
+        f"{COUNT} (SELECT ROW_NUMBER() OVER (PARTITION BY u ORDER BY note, income) AS n"
+        f" FROM {ONLY_TARGET}) WHERE n > 1"
+    ),
+    "a private clip on one unit": Probe(
+        f"SELECT SUM(income) FROM {ONLY_TARGET}", options={"clip": True}
+    ),
     "private keys of one unit": Probe(
         f"SELECT income, COUNT(*) FROM {ONLY_TARGET} GROUP BY income"
     ),

@@ -99,12 +99,12 @@ def random_rows(draw, schema):
     return rows
 
 
-def with_one_more_unit(draw, schema, rows):
+def with_one_more_unit(draw, schema, rows, most=60):
     """It is within its limits or far past them, with rows that are all alike or all different."""
     added, key = dict(rows), _key(draw, schema, 99)
     for name in schema.private_tables if schema.unit else ["a"]:
         table, wildness = schema.tables[name], draw.choice([0.2, 0.6])
-        count = draw.choice([table.max_rows_per_unit, 7, 60]) if schema.unit else 1
+        count = draw.choice([table.max_rows_per_unit, 7, most]) if schema.unit else 1
         far = draw.choice([10**6, -(10**6), None])
         fixed = key | ({"i": far, "x": float(far)} if far else {})
         kinds = [_row(draw, table, wildness) | fixed for _ in range(draw.choice([1, 2, count]))]

@@ -9,6 +9,8 @@ from tests.engines.random_queries import FORMS, LEAVES, accepted_queries
 from tests.engines.stores import DuckDbStore, batches_of, groups_of, plan_of, vectors
 from tests.query.corpus import HIE, TPCH
 
+UNCUT = 16  # past 16 times a limit, imported and live tables keep different rows of a unit
+
 
 def disagreements(store, schema, tables, plans, inexact_rows=0):
     """Sums are identical, but for one grid step a row where they hold LN or EXP."""
@@ -34,7 +36,8 @@ def disagreements(store, schema, tables, plans, inexact_rows=0):
 def on_hostile_tables(store, seed, queries):
     draw = random.Random(seed)
     schema = random_schema(draw)
-    tables = to_arrow(schema, with_one_more_unit(draw, schema, random_rows(draw, schema)))
+    rows = with_one_more_unit(draw, schema, random_rows(draw, schema), UNCUT)
+    tables = to_arrow(schema, rows)
     return list(disagreements(store, schema, tables, accepted_queries(draw, schema, queries)))
 
 
@@ -49,7 +52,7 @@ def test_every_function_on_every_extreme(live_store):
     draw = random.Random(0)
     rows = random_rows(draw, schema)
     for _ in range(600):
-        rows = with_one_more_unit(draw, schema, rows)
+        rows = with_one_more_unit(draw, schema, rows, UNCUT)
     columns = {"int": "ji", "float": "yx", "bool": "ff", "text": "tg", "date": "ed", "time": "ss"}
     plans = []
     for type in LEAVES:

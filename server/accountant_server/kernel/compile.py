@@ -170,7 +170,7 @@ class _Sums:
                 sums += self._counted(tally, name, is_first)
             else:
                 sums += [self._weighted(tally, value, name) for value in values]
-        sql = extended(sql, {name: size for size, name in sizes.items()})
+        sql = dialect.fence.format(extended(sql, {name: size for size, name in sizes.items()}))
         return select(same(*self.groups) | dict(zip(self.sums, sums, strict=True)), f"({sql}) s")
 
     def _vector(self, tally: Tally, totals: Sequence[str], in_group: str) -> tuple[list[str], str]:

@@ -122,7 +122,8 @@ class RowWriter:
                 return self._scan(relation, part)
             case Project(source, columns):
                 rows, names = self.named(self.write(source, part), columns)
-                if any(map(_works_on_text, columns)):
+                # An engine may otherwise write each step out again wherever the next one uses it.
+                if isinstance(source, Project) or any(map(_works_on_text, columns)):
                     rows = rows._replace(sql=self._dialect.fence.format(rows.sql))
                 return rows._replace(columns=names)
             case Filter(source, condition):
