@@ -9,9 +9,11 @@ import pytest
 from typer.testing import CliRunner
 
 from accountant_server.cli.main import app
+from accountant_server.example import EXAMPLE
 from benchmarks.regression_tasks import exact_fit
 from privacy_accountant import InvalidRequest
-from tests.conftest import connect
+from tests.cli.manual import examples, run_page
+from tests.conftest import connect, in_process
 from tests.harness import clean_environment
 
 
@@ -91,3 +93,13 @@ def test_the_example_runs_within_its_budget(tmp_path):
     )
     estimates = [float(found) for found in re.findall(r"(-?[\d.]+)  \(", output)]
     assert len(estimates) == 4 and estimates[:2] == pytest.approx([3.1, 2.5], abs=1.5)
+
+
+@pytest.mark.extended
+def test_the_examples_in_the_docs_run(tmp_path):
+    with in_process(tmp_path / "home") as server, connect(server) as client:
+        client.create_dataset((EXAMPLE / "hie.toml").read_text(encoding="utf-8"))
+        client.load("hie", EXAMPLE / "visits.csv")
+        exec(examples("statistics.md", "python"), found := {"client": client})
+        assert "female" in run_page("statistics.md", server, tmp_path)
+    assert found["curve"].rows[0] == pytest.approx((1, 0.91), abs=0.05)
