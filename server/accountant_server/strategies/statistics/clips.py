@@ -49,7 +49,8 @@ class Norms(NamedTuple):
 
     @property
     def _above(self) -> Floats:
-        return self.counts[::-1].cumsum()[::-1] - self.counts
+        above: Floats = self.counts[::-1].cumsum()[::-1] - self.counts
+        return above
 
     @property
     def _few(self) -> float:

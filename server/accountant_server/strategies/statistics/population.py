@@ -104,7 +104,8 @@ class _Round:
         key = digest_of("products", versions, offer.kind, plan.fingerprint)
         self.keys = [key] if plan.is_listed and query.tables <= context.versions.keys() else []
         stored = context.find(self.keys).get(key)
-        self._held, self.seen = (decode(stored)[0], stored[0]) if stored else (None, math.inf)
+        self._held: Known | None = decode(stored)[0] if stored else None
+        self.seen = stored[0] if stored else math.inf
         [tally] = plan.plan.tallies
         wanted = noise_for(tally, offer.kind, offer.strength).scale
         self.draw = draw_for(stored[0] if stored else None, wanted, context.may_refine)
