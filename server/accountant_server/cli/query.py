@@ -102,7 +102,7 @@ def query(
         raise typer.BadParameter("Give either SQL or --file.")
     one_of(epsilon=epsilon, share=share, max_error=max_error)
     one_of(csv=as_csv, json=as_json, required=False)
-    parameters = _parameters(param or [])
+    parameters = parameters_of(param or [])
     question = _statements(file, dialect) if file else sql
     with connect() as client:
         method: Callable[..., Any] = client.query_batch if file else client.query
@@ -128,8 +128,8 @@ def query(
             sandbox=sandbox,
             reason=reason,
         )
-        answer = _spend(ask, request_id, confirm=not (yes or dry_run or sandbox))
-    _print(answer, as_json=as_json, as_csv=as_csv)
+        answer = spend(ask, request_id, confirm=not (yes or dry_run or sandbox))
+    print_answers(answer, as_json=as_json, as_csv=as_csv)
 
 
 def _statements(file: typer.FileText, dialect: str) -> list[str]:
@@ -185,8 +185,8 @@ def bounds(
             fresh=fresh,
             sandbox=sandbox,
         )
-        answer = _spend(ask, request_id, confirm=not (yes or dry_run or sandbox))
-    _print(answer, as_json=as_json)
+        answer = spend(ask, request_id, confirm=not (yes or dry_run or sandbox))
+    print_answers(answer, as_json=as_json)
     if answer.rows and None in answer.rows[0]:
         advice = "No range stands out from the noise. Ask again with a larger share."
         output.say(advice, "yellow", stderr=True)
@@ -196,7 +196,7 @@ def _each(answered: "Answer | list[Answer]") -> "list[Answer]":
     return answered if isinstance(answered, list) else [answered]
 
 
-def _spend(ask: "partial[Answered]", request_id: str | None, *, confirm: bool) -> Answered:
+def spend(ask: "partial[Answered]", request_id: str | None, *, confirm: bool) -> Answered:
     from privacy_accountant import BudgetExhausted
 
     if confirm and sys.stdin.isatty() and sys.stderr.isatty():
@@ -219,7 +219,9 @@ def retry_advice(request_id: str) -> str:
     return f"To pay at most once, repeat the command with --request-id {request_id}"
 
 
-def _print(answered: "Answer | list[Answer]", *, as_json: bool, as_csv: bool = False) -> None:
+def print_answers(
+    answered: "Answer | list[Answer]", *, as_json: bool, as_csv: bool = False
+) -> None:
     """A batch's tables have a blank line between them, and its one cost after the last."""
     if as_json:
         tables = list(map(answers.answer_as_json, _each(answered)))
@@ -238,7 +240,7 @@ def _print(answered: "Answer | list[Answer]", *, as_json: bool, as_csv: bool = F
         output.say(f"Receipt {receipt.sequence}:{receipt.entry_hash}", "dim", stderr=as_csv)
 
 
-def _parameters(pairs: list[str]) -> dict[str, Any]:
+def parameters_of(pairs: list[str]) -> dict[str, Any]:
     parameters = {}
     for pair in pairs:
         name, equals, text = pair.partition("=")

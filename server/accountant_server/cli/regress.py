@@ -45,7 +45,7 @@ def regress(
     """
     one_of(epsilon=epsilon, share=share)
     one_of(csv=as_csv, json=as_json, required=False)
-    parameters = query._parameters(param or [])
+    parameters = query.parameters_of(param or [])
     with connect() as client:
         ask = partial(
             client.regress,
@@ -62,5 +62,5 @@ def regress(
             sandbox=sandbox,
             reason=reason,
         )
-        answer = query._spend(ask, request_id, confirm=not (yes or dry_run or sandbox))
-    query._print(answer, as_json=as_json, as_csv=as_csv)
+        answer = query.spend(ask, request_id, confirm=not (yes or dry_run or sandbox))
+    query.print_answers(answer, as_json=as_json, as_csv=as_csv)

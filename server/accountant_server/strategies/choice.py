@@ -15,6 +15,7 @@ from accountant_server.strategies.shared.blockwise import Blockwise
 from accountant_server.strategies.shared.checking import limit_bites
 from accountant_server.strategies.shared.concluding import concluded
 from accountant_server.strategies.shared.figures import Figures, Source
+from accountant_server.strategies.shared.parts import lent, with_stored
 from accountant_server.strategies.shared.periods import by_version_of_periods
 from accountant_server.strategies.shared.running import with_running_errors
 from accountant_server.strategies.shared.ways import Ways, subtotal_factor
@@ -32,7 +33,7 @@ def propose(query: Aggregation, context: Context, offer: Offer) -> Proposal[Resu
         proposal = _concluded((blockwise.source, blockwise.propose(needs, context)), context, offer)
         return proposal.then(lambda result: with_running_errors(query, root, result))
     if not (ways.workload or query.schema.has_periods):
-        return propose_direct(query, context, offer)
+        return _direct(query, context, offer)
     proposals = []
     for proposal in _stored_directly(ways, context, offer):
         if not proposal.strength:
@@ -41,8 +42,14 @@ def propose(query: Aggregation, context: Context, offer: Offer) -> Proposal[Resu
     if way := _sharing(ways, context, offer) or _by_period(ways, context, offer):
         proposals.append(_concluded(way, context, offer))
     else:
-        proposals.append(propose_direct(query, by_version_of_periods(query, context), offer))
+        proposals.append(_direct(query, context, offer))
     return min(proposals, key=lambda proposal: proposal.strength)
+
+
+def _direct(query: Aggregation, context: Context, offer: Offer) -> Proposal[Result]:
+    parts = lent(query, context, offer)
+    context = with_stored(by_version_of_periods(query, context), parts)
+    return replace(propose_direct(query, context, offer), shared=bool(parts))
 
 
 def _concluded(way: Way, context: Context, offer: Offer) -> Proposal[Result]:

@@ -24,7 +24,7 @@ def least_precisions(c: Floats, p: Floats, held: Floats, total: float) -> Floats
         left_alone = np.append(np.cumsum((c / held)[order][::-1])[-2::-1], 0)
     room = total - left_alone
     levels = np.cumsum(np.sqrt(c * p)[order])[room > 0] / room[room > 0]
-    return np.maximum(held, levels.min() * ideal)
+    return np.maximum(held, float(levels.min()) * ideal, dtype=np.float64)
 
 
 @dataclass(frozen=True, eq=False)

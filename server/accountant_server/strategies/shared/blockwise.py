@@ -25,7 +25,7 @@ from accountant_server.sql.aggregation import Aggregation, Measurement
 from accountant_server.sql.expression import digest_of
 from accountant_server.sql.relation import digests
 from accountant_server.strategies.plans import plans_for
-from accountant_server.strategies.proposal import Context, Outcome, Proposal, Work
+from accountant_server.strategies.proposal import Context, Outcome, Proposal, Stored, Work
 from accountant_server.strategies.shared.figures import Figures, Source
 from accountant_server.strategies.shared.periods import Blocks, period_keys, settle_periods
 from accountant_server.strategies.shared.prefix_sums import PrefixRoot
@@ -113,7 +113,7 @@ class Blockwise:
         noises = [Noise(kind, math.sqrt(each.max())) for each in variances]
 
         def run(purse: Purse | None) -> Outcome[list[Figures]]:
-            stocks, kept = [need.stock for need in needs], {}
+            stocks, kept = [need.stock for need in needs], dict[str, Stored]()
             for index, new in self._measure(purse, plans, drawn) if purse else ():
                 stock, lacking, _, refines = needs[index]
                 stocks[index] = stock.after(lacking, new, drawn[index], refines)

@@ -5,25 +5,17 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-import numpy as np
-
-from accountant_server.answers.estimates import Mean
 from accountant_server.answers.finish import conclude, headings
 from accountant_server.answers.losses import Finding
 from accountant_server.answers.result import Result
-from accountant_server.sql.aggregation import Aggregation, Measurement
+from accountant_server.sql.aggregation import Aggregation
 from accountant_server.sql.possible import possible_groups
 from accountant_server.strategies.combined import divided, together
 from accountant_server.strategies.direct import paid_sizes
 from accountant_server.strategies.proposal import Context, Offer, Proposal
-from accountant_server.strategies.shared import room
 from accountant_server.strategies.shared.checking import Found, propose_checks, rows_checked
 from accountant_server.strategies.shared.figures import Figures, Source
-from accountant_server.strategies.shared.tables import Workload
-from accountant_server.strategies.shared.views import view_of
-
-_ANY_PRECISION = Fraction(1, 10**40)
-_STANDS_OUT = 3  # deviations
+from accountant_server.strategies.shared.parts import shared_sizes
 
 
 def main_share(queries: Sequence[Aggregation]) -> Fraction:
@@ -59,34 +51,8 @@ def concluded(
 
 def _result(query: Aggregation, figures: Figures, found: Found, context: Context) -> Result:
     if not figures.noisy:
-        sizes = paid_sizes(query, context) | _shared_sizes(query, context)
+        sizes = paid_sizes(query, context) | shared_sizes(query, context)
         return Result(headings(query, figures.noises, sizes))
     noisy = replace(figures.noisy, possible=possible_groups(query, context.read_public))
     findings = [Finding(check, *found[check.name]) for check in query.checks if check.name in found]
     return conclude(query, noisy, figures.noises, findings)
-
-
-def _shared_sizes(query: Aggregation, context: Context) -> dict[int, float]:
-    """As `paid_sizes`, from residuals."""
-    sizes = {}
-    for index, mean in enumerate(query.presentation.estimates):
-        if isinstance(mean, Mean) and query.is_linear and query.row_count:
-            counts = [query.measurements[at] for at, _ in mean.offset.denominator.terms]
-            found = (_least_count(query, each, context) for each in (*counts, query.row_count))
-            if size := next(filter(None, found), None):
-                sizes[index] = size
-    return sizes
-
-
-def _least_count(query: Aggregation, count: Measurement, context: Context) -> float | None:
-    shown = replace(query.presentation, whole_counts=False)
-    view = view_of(replace(query, measurements=(count,), presentation=shown, derived={}))
-    if not room.fits(view, is_alone=False):
-        return None
-    needs = Workload([view], [1.0]).needs(context, _ANY_PRECISION, True)
-    if needs.strength:
-        return None
-    [([noise], noisy)] = needs.propose(context).run(None).answer
-    values = noisy.values[0] if noisy else np.zeros(0)
-    seen = values[values > _STANDS_OUT * noise.scale]
-    return float(seen.min()) / count.scale if len(seen) else None

@@ -118,7 +118,7 @@ def top_up(
     held = np.array([stock.scales for stock in stocks]).T ** -2.0
     variances, most = allocation.variances(held), goal.amount * TOLERANCE
     if goal.bounds_rows:
-        lacking = (variances > allocation.bounds * most).any(axis=1)
+        lacking = (variances / allocation.bounds).max(axis=1) > most
     else:
         lacking = variances @ allocation.rows > most
     added = np.zeros(len(stocks))

@@ -130,7 +130,8 @@ class Blocks:
         places = np.zeros(len(self), np.int64)
         for at, key in enumerate(self.keys):
             index = {value: place for place, value in enumerate(key.values or ())}
-            places = places * len(index) + [index[label[at]] for label, _ in self._members]
+            places *= len(index)
+            places += np.array([index[label[at]] for label, _ in self._members], np.int64)
         return places
 
     def by_key(self, by_block: Floats) -> Floats:
@@ -157,8 +158,8 @@ class Blocks:
 
     def within(self, cells: int | None) -> list[bool]:
         """Whether each block has a period among those cells."""
-        periods = replace(self, cells=cells)._masks.any(axis=1)
-        return [bool(periods[own].any()) for _, own in self._members]
+        masks = replace(self, cells=cells)._masks
+        return [bool(masks[own].any()) for _, own in self._members]
 
     def names(self, context: Context) -> list[str] | None:
         """Each changes with anything that is loaded into its block. Live tables have none."""

@@ -54,14 +54,15 @@ class PrefixRoot:
     def groups(self, measured: Floats) -> Floats:
         """Undoes the matrix, in an array with a dimension for each key."""
         moved = np.moveaxis(measured, self.place, 0)
-        solved = solve_triangular(self._triangle(), moved.reshape(self.size, -1), lower=True)
+        solved = self._solved(moved.reshape(self.size, -1))
         return np.moveaxis(solved[self._order].reshape(moved.shape), 0, self.place)
 
     @cached_property
     def _inverse_column(self) -> Floats:
-        first = np.eye(self.size, 1)[:, 0] * self.norm
-        column: Floats = solve_triangular(self._triangle(), first, lower=True)
-        return column
+        return self._solved(np.eye(self.size, 1) * self.norm)[:, 0]
+
+    def _solved(self, columns: Floats) -> Floats:
+        return np.asarray(solve_triangular(self._triangle(), columns, lower=True), np.float64)
 
     @cached_property
     def group_variances(self) -> Floats:

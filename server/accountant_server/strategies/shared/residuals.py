@@ -72,7 +72,8 @@ def rebuilt(axes: Axes, residuals: Mapping[Axes, Floats]) -> Floats:
     # The last bits hold only rounding, which would part cells that are equal.
     largest = abs(total).max(axis=tuple(range(1, total.ndim)), keepdims=True)
     step = np.ldexp(1.0, np.frexp(largest)[1] - _BITS)
-    return np.rint(total / step) * step
+    table: Floats = np.rint(total / step) * step
+    return table
 
 
 def chosen(table: Table, whole: Floats) -> Floats:

@@ -35,7 +35,7 @@ def root_for(query: Aggregation) -> PrefixRoot | None:
     place, descending, partition = next(iter(orders))
     if len(orders) > 1 or place is None or partition != set(range(len(query.keys))) - {place}:
         return None
-    values = query.keys[place].values or ()
+    values = list(query.keys[place].values or ())
     work = query.groups * len(values) * len(query.measurements)
     if not (_FEWEST_GROUPS <= len(values) <= _MOST_GROUPS and work <= _MOST_WORK):
         return None

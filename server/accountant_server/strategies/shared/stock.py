@@ -49,11 +49,15 @@ class Stock(NamedTuple):
         return self._replace(scales=scales, bodies=bodies)
 
     def seen(self, drawn: Mask) -> dict[str, float]:
-        return {self.keys[at]: float(self.scales[at]) for at in np.flatnonzero(drawn) if self.keys}
+        return {
+            self.keys[at]: float(self.scales[at])
+            for at in np.flatnonzero(drawn).tolist()
+            if self.keys
+        }
 
     def kept(self, drawn: Mask, most_bytes: int) -> dict[str, Stored]:
         return {
             self.keys[at]: (float(self.scales[at]), body)
-            for at in np.flatnonzero(drawn)
+            for at in np.flatnonzero(drawn).tolist()
             if self.keys and (body := self.bodies[at]) and len(body) <= most_bytes
         }

@@ -119,7 +119,7 @@ class Needs:
             kept = {
                 key: body
                 for each, own in stocks.items()
-                for at in np.flatnonzero(each.added)
+                for at in np.flatnonzero(each.added).tolist()
                 for key, body in own[at].kept(each.lacking, context.most_bytes).items()
             }
             tables = {e.family: _tables(e.family, stocks.get(e, e.stocks)) for e in top_ups}
@@ -132,7 +132,7 @@ class Needs:
             {
                 key: scale
                 for each in top_ups
-                for at in np.flatnonzero(each.added)
+                for at in np.flatnonzero(each.added).tolist()
                 for key, scale in each.stocks[at].seen(each.lacking).items()
             },
             b"".join(

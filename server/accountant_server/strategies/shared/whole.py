@@ -69,7 +69,8 @@ def whole_tables(tables: Mapping[Axes, Floats], scale: int) -> dict[Axes, Floats
 
 
 def _summed(table: Floats, axes: Axes, kept: Axes) -> Floats:
-    return np.asarray(table).sum(tuple(at for at, axis in enumerate(axes) if axis not in kept))
+    dropped = tuple(at for at, axis in enumerate(axes) if axis not in kept)
+    return np.asarray(np.sum(table, dropped), np.float64)
 
 
 def _from_the_top(
