@@ -150,8 +150,19 @@ def test_the_example_overwrites_nothing(cli, tmp_path):
 def test_the_demo_ends_on_a_refusal_and_leaves_the_users_ledger_alone(cli, admin, tmp_path):
     ledger = tmp_path / "ledger.sqlite"
     output = cli("demo", ACCOUNTANT_DATABASE_URL=f"sqlite:///{ledger}").stdout
-    assert output.count("95% interval") == 5 and output.splitlines()[-1].startswith("Refused")
+    assert output.count("95% interval") == 4 and output.count("Cost nothing") == 3
+    assert output.splitlines()[-1].startswith("Refused")
     assert not ledger.exists()
+
+
+@pytest.mark.extended
+def test_the_demos_dashboard_is_paid_for_once(cli):
+    *answered, refused = json.loads(cli("demo", "--json").stdout)
+    shares = [step["answer"]["receipt"]["share"] for step in answered]
+    assert [share > 0 for share in shares] == [True] * 3 + [False] * 3
+    queries = [step["sql"] for step in answered]
+    assert queries[1:3] == queries[3:5]
+    assert "Nothing was charged" in refused["refusal"]
 
 
 LIST_MODULES = """

@@ -4,84 +4,97 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-from rich.text import Text
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from accountant_server.cli import answers, output
 from accountant_server.cli.connection import environment
 from accountant_server.cli.options import AsJson
 from accountant_server.cli.output import say
 from accountant_server.example import EXAMPLE
-from accountant_server.pages.wording import percent, privacy_amounts
+from accountant_server.pages.wording import privacy_amounts
 
 if TYPE_CHECKING:
     from privacy_accountant import Answer, Client
 
-_MEAN_AGE = "SELECT AVG(age) AS mean_age FROM visits"
-# The shares that are charged add up to more than 1, so the last question is refused.
-_QUESTIONS = [
-    ("How many people took part?", "SELECT COUNT(DISTINCT person) AS people FROM visits", 0.05),
-    ("What was their mean age?", _MEAN_AGE, 0.1),
-    (
-        "Do people see a doctor more often when care is free?",
-        "SELECT CASE WHEN coinsurance = 0 THEN 'free' ELSE 'paid' END AS care,\n"
-        "       AVG(doctor_visits) AS visits FROM visits GROUP BY care",
+
+class _Step(NamedTuple):
+    heading: str
+    queries: list[str]
+    share: float  # offered for each query
+    shows_rows: bool = True
+
+
+_DASHBOARD = [
+    "SELECT CASE WHEN coinsurance = 0 THEN 'free' ELSE 'paid' END AS care,\n"
+    "       AVG(doctor_visits) AS visits FROM visits GROUP BY care",
+    "SELECT site, AVG(admissions > 0) AS admitted FROM visits GROUP BY site",
+]
+_STEPS = [
+    _Step(
+        "A private answer. Noise hides each person, and the interval allows for it.",
+        ["SELECT AVG(age) AS mean_age FROM visits"],
+        0.1,
+    ),
+    _Step("A dashboard pays when it is first opened.", _DASHBOARD, 0.35),
+    _Step(
+        "Opened again it is free, as it reveals nothing new.", _DASHBOARD, 0.35, shows_rows=False
+    ),
+    _Step(
+        "So is a filter on one of its views.",
+        ["SELECT AVG(admissions > 0) AS admitted FROM visits WHERE site = 2"],
         0.35,
     ),
-    ("The mean age again: the stored answer is free, and reveals nothing new.", _MEAN_AGE, 0.1),
-    (
-        "What fraction went into hospital in a year, at each site?",
-        "SELECT site, AVG(admissions > 0) AS admitted FROM visits GROUP BY site",
-        0.4,
-    ),
-    ("What was the median spending?", "SELECT MEDIAN(spending) FROM visits", 0.25),
+    _Step("A new question must fit in what is left.", ["SELECT MEDIAN(spending) FROM visits"], 0.3),
 ]
 
 
 def demo(as_json: AsJson = False) -> None:
-    """Watch a budget drain, on real health data and a temporary server.
+    """See a private answer, a dashboard that stops costing, and a refusal.
 
-    It ignores all ACCOUNTANT_* settings, and leaves nothing behind.
+    It uses real health data on a temporary server, ignores all ACCOUNTANT_*
+    settings, and leaves nothing behind.
 
     Example:
       accountant demo
     """
-    from privacy_accountant import BudgetExhausted
-
-    steps: list[dict[str, object]] = []
     with temporary_server() as client:
         dataset = client.create_dataset((EXAMPLE / "hie.toml").read_text(encoding="utf-8"))
         report = client.load(dataset.name, EXAMPLE / "visits.csv")
-        if not as_json:
-            say(dataset.description, "bold")
-            say(f"Loaded {report.rows_loaded:,} rows into a temporary server at {client.address}.")
-            budget = privacy_amounts(dataset.epsilon, dataset.delta)
-            say(f"All answers together may spend {budget}, for each {dataset.unit_description}.")
-        for question, sql, share in _QUESTIONS:
-            if not as_json:
-                say(f"\n{question}", "bold")
-                say(sql, "cyan")
-            try:
-                answer = client.query(dataset.name, sql, share=share)
-            except BudgetExhausted as refusal:
-                steps.append({"sql": sql, "refusal": str(refusal)})
-                if not as_json:
-                    say(str(refusal), "bold red")
-                break
-            steps.append({"sql": sql, "answer": answer})
-            if not as_json:
-                _print_answer(answer)
-    if as_json:
-        output.print_json(steps)
+        ask = partial(_ask, client, dataset.name)
+        if as_json:
+            output.print_json([ask(sql, step.share) for step in _STEPS for sql in step.queries])
+            return
+        say(dataset.description, "bold")
+        say(f"Loaded {report.rows_loaded:,} rows into a temporary server at {client.address}.")
+        budget = privacy_amounts(dataset.epsilon, dataset.delta)
+        say(f"All answers together may spend {budget}, for each {dataset.unit_description}.")
+        for number, step in enumerate(_STEPS, 1):
+            say(f"\n{number}. {step.heading}", "bold")
+            for sql in step.queries:
+                _print_outcome(step, **ask(sql, step.share))
 
 
-def _print_answer(answer: "Answer") -> None:
-    answers.print_answer(answer)
-    left = output.budget_bar(answer.receipt.fraction_remaining, 30)
-    cost = f" left (this cost {percent(answer.receipt.share)})"
-    output.console().print(Text.assemble("Budget ", left, cost), soft_wrap=True)
+def _ask(client: "Client", dataset: str, sql: str, share: float) -> dict[str, Any]:
+    from privacy_accountant import BudgetExhausted
+
+    try:
+        return {"sql": sql, "answer": client.query(dataset, sql, share=share)}
+    except BudgetExhausted as refusal:
+        return {"sql": sql, "refusal": str(refusal)}
+
+
+def _print_outcome(
+    step: _Step, sql: str, answer: "Answer | None" = None, refusal: str = ""
+) -> None:
+    say(f"\n{sql}", "cyan")
+    if answer is None:
+        say(refusal, "bold red")
+        return
+    if step.shows_rows:
+        answers.print_answer(answer)
+    answers.print_cost(answer)
 
 
 @contextmanager
