@@ -73,7 +73,7 @@ def asked_again(client, dataset, trial, _):
     """Measured, reused, then refined. The parameter makes each trial a new measurement."""
     found = {}
     for step, share in enumerate([SHARE / 2, SHARE / 2, SHARE]):
-        sql = "SELECT COUNT(*) FROM t WHERE code <> ?"
+        sql = "SELECT COUNT(NULLIF(code, ?)) FROM t"
         found |= numbers(client.query(dataset, sql, share=share, parameters=[trial + 1]), str(step))
     return found
 
