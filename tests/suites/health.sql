@@ -127,3 +127,11 @@ SELECT COUNT(*), AVG(died - admitted) FROM persons JOIN visits ON patient = pers
     WHERE died <= admitted + INTERVAL 2 YEAR AND admitted - INTERVAL 1 MONTH > DATE '2020-02-29';
 SELECT COUNT(*), AVG(stays) FROM (SELECT ANY_VALUE(sex) AS sex, COUNT(*) AS stays FROM persons
     JOIN visits ON patient = person_id GROUP BY person_id ORDER BY stays) WHERE sex = 'F';
+WITH codes (c, label) AS (VALUES ('250', 'sugar'), ('401', 'heart'), ('410', 'heart'))
+    SELECT label, COUNT(*), COUNT(c) FROM diagnoses LEFT JOIN codes ON c = code GROUP BY label;
+SELECT kind, SUM(points) FROM visits, diagnoses JOIN (SELECT '250' AS c, 1 AS points
+    UNION ALL SELECT '428', 3) s ON s.c = code AND points > position WHERE visit = visit_id GROUP BY kind;
+SELECT AVG(age) FROM (persons JOIN visits ON patient = person_id) stays,
+    LATERAL (SELECT YEAR(stays.admitted) - birth_year AS age) computed;
+SELECT COUNT(*) FROM visits v WHERE 40 < (SELECT COALESCE(MIN(n.admitted), DATE '2021-01-01')
+    - v.admitted FROM visits n WHERE n.patient = v.patient AND n.admitted > v.admitted);

@@ -28,6 +28,8 @@ LIMITS = {
     "(SELECT ARG_MIN(cost, admitted) FROM visits GROUP BY patient)": 1,
     "persons WHERE EXISTS (SELECT 1 FROM visits WHERE patient = person_id AND admitted < died)": 1,
     "(SELECT 1 FROM visits UNION ALL SELECT 1 FROM persons)": 9,
+    "visits JOIN (VALUES (1), (2)) listed (n) ON n = systolic": 8,
+    "visits JOIN (VALUES (1), (1)) listed (n) ON n = systolic": 16,
     "(SELECT patient FROM visits UNION SELECT person_id FROM persons)": 1,
 }
 

@@ -180,7 +180,7 @@ def _distinct_values(reader: "Reader", around: Tables, read: Sequence[Field]) ->
     """From one table of the outer query where that has them all, and else from all its FROM."""
     values = [field.value for field in read]
     positions = {position for value in values for position in value.positions}
-    member = around.members[min(positions)]
+    member = around.members[min(positions, default=0)]
     places = {field.build: at for at, field in enumerate(member.fields) if not field.padded}
     if all(field.build in places for field in read):
         rows, fields = member.input.alone()

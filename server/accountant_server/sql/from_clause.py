@@ -11,13 +11,13 @@ from accountant_server.sql import operations as build
 from accountant_server.sql.calls import conjuncts, has_subquery
 from accountant_server.sql.expression import TRUE, Expression
 from accountant_server.sql.joins import MAX_TABLES, join
+from accountant_server.sql.listings import Listing, looked_up, repeated
 from accountant_server.sql.members import Member, merge_using
 from accountant_server.sql.parsing import only, shown, unsupported
 from accountant_server.sql.relation import JoinKind, Rows
 from accountant_server.sql.scope import Binder, Field
 from accountant_server.sql.sources import HeldKey, SubqueryInput
 from accountant_server.sql.subqueries import Projection
-from accountant_server.sql.unpivots import listed_rows, repeated
 
 if TYPE_CHECKING:
     from accountant_server.sql.selects import Reader
@@ -53,13 +53,14 @@ class Tables:
         kinds = [_kind(clause) for clause, _ in items]
         self._keeps_right = not {"right", "full"}.isdisjoint(kinds)
         for at, (clause, item) in enumerate(items):
-            if outer and (self._keeps_right or listed_rows(item)):
+            listing = reader.listing(item)
+            if outer and (self._keeps_right or listing):
                 raise InvalidRequest(
                     f"{shown(item)} cannot be joined like that in a subquery that is correlated by"
                     " more than equalities. Move the join into a CTE."
                 )
-            if at and listed_rows(item):
-                self._repeat(clause, item, kinds[at], self._keeps_right)
+            if listing:
+                self._add_listing(clause, listing, _alias(item, at), kinds[at])
             else:
                 padded_later = not {"right", "full"}.isdisjoint(kinds[at + 1 :])
                 self._add(clause, item, kinds[at], padded_later, has_own_joins=bool(at))
@@ -96,7 +97,7 @@ class Tables:
 
     def _closed_rows(self) -> Rows:
         if self.moved:
-            raise InvalidRequest(f"Move the subquery of {shown(self.moved[0])} to WHERE.")
+            raise InvalidRequest(f"Move {shown(self.moved[0])} to WHERE, or its join into a CTE.")
         return self.rows()
 
     def _add(
@@ -142,15 +143,27 @@ class Tables:
             else:
                 self._unbound.append((member, on, self.fields))
 
-    def _repeat(self, clause: exp.Join, item: exp.Expr, kind: JoinKind, keeps_right: bool) -> None:
-        on = clause.args.get("on")
-        if keeps_right or clause.args.get("using") or (kind != "inner" and on != exp.true()):
-            raise InvalidRequest(f"Join {shown(item)} with CROSS JOIN, or JOIN … ON, or use CASE.")
-        binder = Binder(self.fields, self._reader.parameters)
-        source = repeated(item, self._closed_rows(), binder, self.held_keys)
+    def _add_listing(self, clause: exp.Join, listing: Listing, alias: str, kind: JoinKind) -> None:
+        on, binder = clause.args.get("on"), Binder(self.fields, self._reader.parameters)
+        tests = [test for test in conjuncts(on) if test != exp.true()] if on else []
+        refusal = InvalidRequest(
+            f"{shown(listing.part)} cannot be joined like that. Put it after a table, with CROSS"
+            " JOIN or JOIN … ON; or with LEFT JOIN on one equality, if it lists each value once."
+        )
+        if not self.members or self._keeps_right or clause.args.get("using"):
+            raise refusal
+        fields = looked_up(listing, alias, on, binder)
+        if kind == "inner":
+            self.moved += tests if fields else []
+        elif len(tests) > bool(fields):
+            raise refusal
+        if fields:
+            self.fields = [*self.fields, *fields]
+            return
+        source = repeated(listing, alias, self._closed_rows(), binder, self.held_keys)
         self.fields = source.fields("", 0, padded=False)
-        self.members = [Member(source, "", "inner", self.fields, part=item)]
-        self.moved += [on] if on and on != exp.true() else []
+        self.members = [Member(source, "", "inner", self.fields, part=listing.part)]
+        self.moved += tests
 
 
 def is_join(part: exp.Expr) -> bool:

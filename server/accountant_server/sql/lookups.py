@@ -117,6 +117,8 @@ class Lookups:
             raise ValueError("only a SELECT aggregates")
 
         def of_no_rows(call: Call) -> Expression:
+            if isinstance(call.part, exp.Column):  # of the outer row
+                return self._binder.bind(call.part)
             if call.function in ("count", "count_if"):
                 return build.whole(0)
             type = select.binder.bind(call.arguments[0]).type
@@ -136,13 +138,7 @@ class Lookups:
         for (_, item), output, field in zip(
             select.items, source.outputs, member.fields[1:], strict=False
         ):
-            default = empty.bind(item)
-            if not default.is_literal:
-                raise InvalidRequest(
-                    f"{shown(item)} reads the outer row outside an aggregate. Move that part of it"
-                    " out of the subquery."
-                )
-            value, default = unify([field.value, default], shown(item))
+            value, default = unify([field.value, empty.bind(item)], shown(item))
             if default.is_null or not output.origin.span.nullable:
                 values.append(build.among("coalesce", [value, default]))
             else:

@@ -195,8 +195,10 @@ class GroupBinder(Binder):
                 return self._keys.get(value, value)
         if not isinstance(part, exp.Column):
             return super()._bind(part)
-        if self.has_alias(part) or not self.find(part):
+        if self.has_alias(part) or not (found := self.find(part)):
             return self._alias(part)
+        if found.outer:  # it has one value in each group
+            return self._aggregate(Call(part, "min", (part,)))
         raise InvalidRequest(
             f"{shown(part)} is neither in GROUP BY nor inside an aggregate, and single rows are"
             " never shown. Add it to GROUP BY, or aggregate it."

@@ -10,7 +10,8 @@ from accountant_server.kernel.schema import Schema, Value
 from accountant_server.sql import operations as build
 from accountant_server.sql import unions
 from accountant_server.sql.clauses import Select
-from accountant_server.sql.from_clause import Tables
+from accountant_server.sql.from_clause import Tables, is_join
+from accountant_server.sql.listings import Listing, listing_of
 from accountant_server.sql.lookups import Lookups
 from accountant_server.sql.members import Member
 from accountant_server.sql.parsing import only, shown, spelling, unsupported
@@ -43,6 +44,7 @@ class Reader:
     schema: Schema
     parameters: Mapping[str, Value | None]
     named: Mapping[str, SubqueryInput] = field(default_factory=dict)  # by WITH
+    listings: Mapping[str, Listing] = field(default_factory=dict)  # by WITH too
     _read: dict[int, SubqueryInput] = field(default_factory=dict)  # so that each is read once
 
     def entering(self, part: exp.Expr) -> "Reader":
@@ -51,9 +53,19 @@ class Reader:
             only(clause, "expressions")
             for definition in clause.expressions:
                 only(definition, "this", "alias", "materialized")
-                found = _renamed(reader.query(definition.this), definition)
-                reader = replace(reader, named={**reader.named, definition.alias.casefold(): found})
+                name = definition.alias.casefold()
+                if listing := listing_of(definition):
+                    reader = replace(reader, listings={**reader.listings, name: listing})
+                else:
+                    found = _renamed(reader.query(definition.this), definition)
+                    reader = replace(reader, named={**reader.named, name: found})
         return reader
+
+    def listing(self, part: exp.Expr) -> Listing | None:
+        if isinstance(part, exp.Table) and part.name.casefold() in self.listings:
+            only(part, "this", "alias")
+            return self.listings[part.name.casefold()].named_by(part)
+        return listing_of(part)
 
     def query(self, part: exp.Expr) -> SubqueryInput:
         """One that is not correlated."""
@@ -75,7 +87,11 @@ class Reader:
         if isinstance(part, exp.Subquery | exp.Table):
             only(part, "this", "alias", "joins", "pivots", "db")
         found: Input
-        if isinstance(part, exp.Subquery):
+        if isinstance(part, exp.Subquery) and (
+            isinstance(part.this, exp.Table) or is_join(part.this)
+        ):
+            found = _renamed(Tables(self, part.this, ()).as_input(), part)
+        elif isinstance(part, exp.Subquery):
             found = _renamed(self.query(part.this), part)
         elif not (isinstance(part, exp.Table) and isinstance(part.this, exp.Identifier)):
             raise unsupported(part)

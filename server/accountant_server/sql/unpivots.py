@@ -1,6 +1,5 @@
-"""A row's columns turned into rows: UNPIVOT, and VALUES or UNNEST after a table."""
+"""UNPIVOT: a union with a branch for each of its columns."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from sqlglot import exp
@@ -10,9 +9,8 @@ from accountant_server.sql import operations as build
 from accountant_server.sql.conversions import from_value
 from accountant_server.sql.expression import TRUE
 from accountant_server.sql.parsing import only, shown, unsupported
-from accountant_server.sql.relation import Rows
-from accountant_server.sql.scope import Binder, Field
-from accountant_server.sql.sources import HeldKey, Input, SubqueryInput
+from accountant_server.sql.scope import Binder
+from accountant_server.sql.sources import Input, SubqueryInput
 from accountant_server.sql.unions import Branch, united
 
 
@@ -45,36 +43,3 @@ def unpivoted(source: Input, part: exp.Pivot) -> SubqueryInput:
         own = replace(rows, condition=has_value)
         branches.append(Branch(own, fields, source.held_in(fields), values))
     return united(part, [each.name for each in (*kept, *names)], branches)
-
-
-def listed_rows(part: exp.Expr) -> list[list[exp.Expr]] | None:
-    """Those of `(VALUES (a, 1), (b, 2))` or of `UNNEST([a, b])`."""
-    while isinstance(part, exp.Lateral | exp.Subquery):
-        part = part.this
-    if isinstance(part, exp.Values):
-        return [
-            row.expressions if isinstance(row, exp.Tuple) else [row] for row in part.expressions
-        ]
-    if isinstance(part, exp.Unnest) and [type(each) for each in part.expressions] == [exp.Array]:
-        only(part, "expressions", "alias")
-        return [[item] for item in part.expressions[0].expressions] or None
-    return None
-
-
-def repeated(
-    part: exp.Expr, rows: Rows, binder: Binder, held_keys: Sequence[HeldKey]
-) -> SubqueryInput:
-    """Each row once for each of the listed rows, with those values as more columns."""
-    fields: Sequence[Field] = binder.fields
-    listed, names = listed_rows(part) or [], part.alias_column_names
-    if any(len(row) != len(names) for row in listed):
-        raise InvalidRequest(f"Name each column of {shown(part)}, as in AS t (name, value).")
-    kept = [field.value for field in fields]
-    branches = [Branch(rows, fields, held_keys, [*kept, *map(binder.bind, row)]) for row in listed]
-    found = united(part, [*(field.name for field in fields), *names], branches)
-    places = [(f.source, f.merged) for f in fields] + [(part.alias, False)] * len(names)
-    outputs = [
-        replace(output, source=source, merged=merged)
-        for output, (source, merged) in zip(found.outputs, places, strict=True)
-    ]
-    return replace(found, outputs=outputs)
