@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
+from accountant_server.sql.paired import PAIRED
 from accountant_server.sql.parsing import only, unsupported
 
 _NAMES: dict[type, str] = {
@@ -92,6 +93,9 @@ def read_call(part: exp.Expr, within_unit: bool = False) -> Call | None:
             raise unsupported(part.this)
         descending = bool(order[0].args.get("desc"))
         return Call(part, "quantile", (order[0].this,), False, None, part.this.this, descending)
+    if isinstance(part, exp.AggFunc) and (name := part.sql_name().lower()) in PAIRED:
+        only(part, "this", "expression", "null_on_zero_variance")
+        return Call(part, name, (part.this, part.expression))
     if type(part) not in _NAMES:
         return None
     function, argument = _NAMES[type(part)], part.this

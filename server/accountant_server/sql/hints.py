@@ -30,8 +30,6 @@ _BY_KIND: dict[type, str] = {
     exp.Array: "list the values one by one",
     exp.ApproxDistinct: "use COUNT(DISTINCT unit)",
     exp.Mode: "GROUP BY the value, with ORDER BY COUNT(*) DESC LIMIT 1",
-    exp.Corr: "compute it from AVG(x * y), AVG(x), AVG(y), STDDEV_POP(x) and STDDEV_POP(y)",
-    exp.CovarPop: "compute it as AVG(x * y) - AVG(x) * AVG(y)",
     **dict.fromkeys((exp.AnyValue, exp.GroupConcat, exp.ArrayAgg), _ONE_ROW),
     exp.AggFunc: "use COUNT, SUM, AVG, VARIANCE, STDDEV, MEDIAN or QUANTILE_CONT, with no DISTINCT",
     **dict.fromkeys((exp.RegexpLike, exp.RegexpFullMatch, exp.SimilarTo), "use LIKE"),

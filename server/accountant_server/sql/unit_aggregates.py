@@ -92,7 +92,7 @@ class UnitAggregates:
         return _or_null(span) if self.may_be_empty else span
 
     def bind(self, binder: Binder, keys: Sequence[Expression], call: Call) -> Expression:
-        if len(call.arguments) > 1:
+        if call.distinct and len(call.arguments) > 1:
             raise InvalidRequest(f"In a subquery, {shown(call.part)} can count only one value.")
         value = binder.bind(call.arguments[0]) if call.arguments else TRUE
         if call.condition:
