@@ -8,6 +8,7 @@ import math
 import subprocess
 import sys
 from collections.abc import Iterator
+from functools import cache
 from statistics import NormalDist
 from typing import Any
 
@@ -38,10 +39,16 @@ def _pure_epsilon(share: float) -> float:
     return math.log(chance / (1 - chance))
 
 
-def _peer(truth: float, relative: bool, *job: Any) -> str:
+@cache
+def _peers() -> Any:
+    """It ends with its input, when this process does."""
     command = [str(data.peer_python()), "-m", "benchmarks.peers.accuracy"]
-    printed = subprocess.check_output(command, input=json.dumps([*job, PEER_TIMES]), text=True)
-    values = np.array(json.loads(printed), float)
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def _peer(truth: float, relative: bool, *job: Any) -> str:
+    print(json.dumps([*job, PEER_TIMES]), file=_peers().stdin, flush=True)
+    values = np.array(json.loads(_peers().stdout.readline()), float)
     if (failed := np.isnan(values).mean()) > 0.5:
         return "no answer"
     error = math.sqrt(np.nanmean((values - truth) ** 2))

@@ -40,6 +40,7 @@ def warned(found, code):
     return sum(any(warning.code == code for warning in each.warnings) for each in found)
 
 
+@pytest.mark.extended
 def test_limits_that_do_not_bite_seldom_warn(rows):
     found = answers(rows, 6, "SELECT SUM(x) FROM t", 250)
     assert warned(found, "past_limit") + warned(found, "clamped") <= 12

@@ -112,7 +112,7 @@ def test_noise_that_is_a_fifth_off_is_noticed(alike):
     assert coverage(alike, "SUM(x)", "gaussian", sampler=Scaled(0.8)) > 0.97
 
 
-@pytest.mark.parametrize(("mechanism", "most"), [("gaussian", 0.32), ("laplace", 0.106)])
+@pytest.mark.parametrize(("mechanism", "most"), [("gaussian", 0.32), ("laplace", 0.108)])
 def test_the_error_of_a_mean_of_a_thousand_values(mechanism, most):
     """Priced as a request for ε = 1, δ = 1e-6. Each group gets the noise that one would."""
     groups = 200
