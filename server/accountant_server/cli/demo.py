@@ -26,10 +26,11 @@ class _Step(NamedTuple):
     shows_rows: bool = True
 
 
+_BY_SITE = "SELECT site, AVG(admissions > 0) AS admitted FROM visits GROUP BY site"
 _DASHBOARD = [
     "SELECT CASE WHEN coinsurance = 0 THEN 'free' ELSE 'paid' END AS care,\n"
-    "       AVG(doctor_visits) AS visits FROM visits GROUP BY care",
-    "SELECT site, AVG(admissions > 0) AS admitted FROM visits GROUP BY site",
+    "       AVG(doctor_visits > 0) AS saw_a_doctor FROM visits GROUP BY care",
+    _BY_SITE,
 ]
 _STEPS = [
     _Step(
@@ -42,8 +43,8 @@ _STEPS = [
         "Opened again it is free, as it reveals nothing new.", _DASHBOARD, 0.35, shows_rows=False
     ),
     _Step(
-        "So is a filter on one of its views.",
-        ["SELECT AVG(admissions > 0) AS admitted FROM visits WHERE site = 2"],
+        "So is a view that is filtered and sorted.",
+        [f"{_BY_SITE}\nHAVING site <= 3 ORDER BY admitted DESC"],
         0.35,
     ),
     _Step("A new question must fit in what is left.", ["SELECT MEDIAN(spending) FROM visits"], 0.3),
