@@ -44,6 +44,16 @@ def test_terms_that_follow_from_each_other_are_named(admin, study):
     assert fit.intervals[1][1] == (-np.inf, np.inf) and np.isfinite(fit.intervals[3][1]).all()
 
 
+@pytest.mark.extended
+def test_many_categories_and_a_join_do_not_stall_the_engine(admin, study):
+    """One pass of DuckDB's optimizer takes exponential time on such plans."""
+    sql = """SELECT died, age, CAST(months % 6 AS TEXT) AS m, best FROM t
+             JOIN (SELECT id, MAX(score) AS best FROM t GROUP BY id) USING (id)
+             WHERE months IN (1, 2, 3, 4, 5, 6, 8, 11)"""
+    fit = admin.regress(study, sql, share=0.05)
+    assert len(fit.rows) == 8 and fit.rows[1] == ("age", pytest.approx(1 / 15, abs=0.03))
+
+
 def test_an_analyst_is_warned_of_too_few_units(server, admin, create):
     name = create(1.0)
     with connect(server, admin.create_token(name, role="analyst", datasets=[name])) as analyst:
