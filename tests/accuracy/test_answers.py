@@ -62,6 +62,7 @@ def test_every_form_of_an_answer_keeps_its_warnings(admin, limited, capsys):
     assert "<b>" not in answer._repr_html_()
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("mechanism", ["gaussian", "laplace"])
 @pytest.mark.parametrize("column", ["wide", "open"])
 def test_a_clipped_answer_is_reused_with_its_warnings(admin, limited, column, mechanism):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import privacy_accountant
-from accountant_server.answers.finish import Noisy, finish
+from accountant_server.answers.finish import Noisy, conclude
 from accountant_server.errors import InvalidRequest
 from accountant_server.kernel.noise.sampler import Noise, Sampler
 from tests.harness import ServerProcess
@@ -167,7 +167,7 @@ def test_clauses_see_noisy_values(clause):
     plan = plan_of(BY_ROW, f"SELECT g, COUNT(*) FROM t GROUP BY g {clause}")
     assert data(g=["a"] * 11 + ["b"] * 8).exact(plan)[0].tolist() == [11, 8, 0]
     noisy = Noisy((np.array([9.0, 12.0, 0.0]),))
-    assert rows_of(finish(plan, noisy, [Noise("gaussian", 2)])) == [("b", 12)]
+    assert rows_of(conclude(plan, noisy, [Noise("gaussian", 2)]).columns) == [("b", 12)]
 
 
 @pytest.mark.parametrize(

@@ -48,10 +48,6 @@ def conclude(
     return Result(headings(plan, noises), columns, warnings=warnings)
 
 
-def finish(plan: Aggregation, noisy: Noisy, noises: Sequence[Noise]) -> list[ResultColumn]:
-    return list(conclude(plan, noisy, noises).columns)
-
-
 def _chosen(
     plan: Aggregation, answer: "_Answer", possible: Sequence[Possible]
 ) -> list[ResultColumn]:
