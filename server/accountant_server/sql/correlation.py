@@ -27,7 +27,7 @@ from accountant_server.sql.subqueries import Projection, subquery
 if TYPE_CHECKING:
     from accountant_server.sql.selects import Reader
 
-_ZEROS = {"text": "", "bool": False}
+_ZEROS: dict[str, str | bool] = {"text": "", "bool": False}
 _MIRRORED: dict[type, type] = {exp.LT: exp.GT, exp.LTE: exp.GTE, exp.GT: exp.LT, exp.GTE: exp.LTE}
 _MIRRORED |= {exp.EQ: exp.EQ, exp.NEQ: exp.NEQ}
 

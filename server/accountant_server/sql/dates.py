@@ -141,9 +141,9 @@ def _month_start(start: Expression, months: Expression, later: int = 0) -> Expre
 def _shift_months(value: Expression, months: Expression) -> Expression:
     if not (value.is_literal and months.is_literal):
         day = cast(value, "date")
-        start = retype(truncate("month", day), "int")
-        first = _month_start(start, months)
-        last = arithmetic("subtract", _month_start(start, months, later=1), whole(1))
+        own_first = retype(truncate("month", day), "int")
+        first = _month_start(own_first, months)
+        last = arithmetic("subtract", _month_start(own_first, months, later=1), whole(1))
         same_day = arithmetic("add", first, arithmetic("subtract", extract("day", day), whole(1)))
         moved = build.among("least", [same_day, last])
         if value.type == "date":

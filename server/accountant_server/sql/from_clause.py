@@ -16,7 +16,7 @@ from accountant_server.sql.members import Member, merge_using
 from accountant_server.sql.parsing import only, shown, unsupported
 from accountant_server.sql.relation import JoinKind, Rows
 from accountant_server.sql.scope import Binder, Field
-from accountant_server.sql.sources import HeldKey, SubqueryInput
+from accountant_server.sql.sources import HeldKey, Input, SubqueryInput
 from accountant_server.sql.subqueries import Projection
 
 if TYPE_CHECKING:
@@ -114,6 +114,7 @@ class Tables:
                 raise InvalidRequest(f"{shown(item)} cannot go with a right or a full join.")
             member, fields = self._reader.lateral(self, item, kind)
         else:
+            source: Input
             if has_own_joins and (is_join(item) or item.args.get("joins")):
                 source, alias = Tables(self._reader, item, ()).as_input(), ""
             else:

@@ -96,7 +96,7 @@ def _item(rows: Rows, position: int, used: Sequence[Expression]) -> Lowered:
         names = tuple(column.setting[1] for column in columns)
         found = Lowered(plan.Scan(item.relation.table, names), columns)
     found = found.where(narrowing)
-    if most := most or (item.cut and item.cut.limit):
+    if most := most or (item.cut.limit if item.cut else None):
         found = found._replace(relation=plan.Truncate(found.relation, most))
     later = {other.kind for other in rows.sources[position + 1 :]}
     is_padded = item.kind in ("left", "full") or bool(later & {"right", "full"})

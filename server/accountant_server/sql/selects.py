@@ -23,8 +23,10 @@ from accountant_server.sql.unpivots import unpivoted
 
 MAX_SELECTS = 48
 MAX_OUTPUTS = 1000
-_CLAUSES = ("with_", "expressions", "distinct", "from_", "joins", "where", "group", "having")
-_CLAUSES += ("order", "limit", "offset")
+_CLAUSES = (
+    *("with_", "expressions", "distinct", "from_", "joins", "where", "group", "having"),
+    *("order", "limit", "offset"),
+)
 
 
 def read_query(schema: Schema, query: exp.Expr, parameters: Mapping[str, Value | None]) -> Select:
