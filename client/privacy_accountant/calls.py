@@ -38,7 +38,7 @@ SERVICES = [each for file in _CONTRACT for each in file.DESCRIPTOR.services_by_n
 _ATTEMPT_SECONDS = {
     **dict.fromkeys(("Health", "GetBudget", "ListDatasets", "DescribeDataset"), 15.0),
     **dict.fromkeys(("Release", "ReleaseBatch", "Charge"), 30.0),
-    **dict.fromkeys(("Query", "QueryBatch", "Regress"), 75.0),  # past the default time limit
+    **dict.fromkeys(("Query", "QueryBatch"), 75.0),  # past the default time limit
 }
 _RETRY_SECONDS = 30.0  # long enough for a server to restart
 _RETRY_SECONDS_BEFORE_FIRST_CONTACT = 2.0

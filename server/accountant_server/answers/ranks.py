@@ -94,7 +94,7 @@ class Bisected:
         values = totals.values[self.measurement]
         probes = values.reshape(len(values), values.shape[1] // 3, 3)
         grid = grid_of(self.low, self.high, self.is_whole, len(probes))
-        at = (belief(grid, probes) < 0.5).sum(axis=1)
+        at = np.count_nonzero(belief(grid, probes) < 0.5, axis=1)
         value = grid.edges[at] + (np.diff(grid.edges)[at] - self.is_whole) / 2
         first, last = self._edges_around(probes, totals, confidence, grid.bins)
         low, high = grid.edges[first], grid.edges[last] - self.is_whole

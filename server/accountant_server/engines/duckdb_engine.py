@@ -49,6 +49,8 @@ _OPTIMIZERS_THAT_LOOK = (
     "statistics_propagation,compressed_materialization,join_filter_pushdown,join_order,"
     "build_side_probe_side"
 )
+# Above a join it writes each step out again in the next, in time exponential in their number.
+_DISABLED_OPTIMIZERS = f"{_OPTIMIZERS_THAT_LOOK},partial_aggregate_pushdown"
 _MOST_PARSED = 64  # on each cursor
 
 
@@ -117,7 +119,7 @@ class _Database:
         with lend() as tables:
             with self.lock:
                 if not self._idle:
-                    self.connection.execute(f"SET disabled_optimizers = '{_OPTIMIZERS_THAT_LOOK}'")
+                    self.connection.execute(f"SET disabled_optimizers = '{_DISABLED_OPTIMIZERS}'")
                 cursor = self._idle.pop() if self._idle else _Cursor(self.connection)
             try:
                 with Watch(self._time_limit, cursor.connection.interrupt) as watch:
@@ -142,7 +144,7 @@ def in_memory(schema: Schema, tables: Mapping[str, Any], memory_limit: str = "1G
     """An engine over copies of Arrow tables, by their names in the schema. It touches no file."""
     database = _Database(None, 60, memory_limit, 0)
     parts = in_memory_parts(database.connection, schema, tables)
-    return _Tables(database, schema, partial(nullcontext, parts))
+    return _Tables(database, schema, lambda: nullcontext(parts))
 
 
 class DuckDb:

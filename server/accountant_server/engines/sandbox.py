@@ -16,7 +16,7 @@ from accountant_server.engines.duckdb_engine import in_memory
 from accountant_server.engines.engine import Engine
 from accountant_server.ingest.files.converting import ARROW_TYPES
 from accountant_server.kernel.schema import Column, Schema, Table
-from accountant_server.sql.table_keys import unique_keys
+from accountant_server.table_keys import unique_keys
 
 MAX_UNITS = 10_000
 MAX_ROWS_PER_UNIT = 5

@@ -29,7 +29,7 @@ from accountant_server.kernel.plan import (
 from accountant_server.kernel.schema import Schema
 
 Part = Literal["light", "heavy", "all"]
-_ZEROS = {"float": 0.0, "text": "", "bool": False}
+_ZEROS: dict[str, bool | float | str] = {"float": 0.0, "text": "", "bool": False}
 
 
 class Parts(NamedTuple):

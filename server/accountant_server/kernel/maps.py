@@ -34,10 +34,11 @@ class LinearMap(NamedTuple):
     def digest(self) -> bytes:
         found = hashlib.sha256()
         for matrix in (*self.across, self.within):
-            parts = (matrix.indptr, matrix.indices, matrix.data) if issparse(matrix) else (matrix,)
+            is_sparse = isinstance(matrix, csr_array)
+            parts = (matrix.indptr, matrix.indices, matrix.data) if is_sparse else (matrix,)
             found.update(repr(np.shape(matrix)).encode())
             for part in parts if matrix is not None else ():
-                found.update(np.ascontiguousarray(part))
+                found.update(np.ascontiguousarray(part).data)
         return found.digest()
 
 

@@ -255,7 +255,8 @@ OPERATORS: dict[str, Operator] = {
     "round": Operator(  # halves away from zero
         "float > float",
         _on_each(
-            *[f"(SIGN({{0}}) * FLOOR({_NEAR_HALF}))"] * 2,
+            duckdb=f"(SIGN({{0}}) * FLOOR({_NEAR_HALF}))",
+            postgres=f"(SIGN({{0}}) * FLOOR({_NEAR_HALF}))",
             spark=f"(SIGN({{0}}) * {_SPARK_FLOOR.format(_NEAR_HALF)})",
         ),
         lambda x: pc.multiply(pc.sign(x), pc.floor(pc.add(pc.abs(x), _BELOW_HALF))),

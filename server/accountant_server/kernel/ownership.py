@@ -94,13 +94,13 @@ class Ownership:
                 return self._join(relation)
             case Group(source, keys, aggregates):
                 inner = self.of(source)
-                columns = self.evaluate(inner, keys)
-                columns += self.evaluate(inner, aggregates, kinds=["aggregate"])
-                require(columns or inner.private, "a grouping has no columns")
-                unique = frozenset([frozenset(range(len(keys)))])
+                facts = self.evaluate(inner, keys)
+                facts += self.evaluate(inner, aggregates, kinds=["aggregate"])
+                require(facts or inner.private, "a grouping has no columns")
+                by_keys = frozenset([frozenset(range(len(keys)))])
                 if not keys:
-                    return Owned(columns, inner.private, unique=unique, joined=inner.joined)
-                return inner._replace(columns=columns, unique=unique, joined=True)
+                    return Owned(facts, inner.private, unique=by_keys, joined=inner.joined)
+                return inner._replace(columns=facts, unique=by_keys, joined=True)
             case Window():
                 return self._window(relation)
             case Union(branches):

@@ -38,6 +38,14 @@ FUNCTIONS = frozenset(
 )
 # DuckDB takes these for calls where no column has the name.
 _CLOCKS = ("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp")
+# What they then call. A name can reach them in many ways, so the worker replaces these too.
+CLOCK_FUNCTIONS = (
+    "current_date",
+    "current_localtime",
+    "current_localtimestamp",
+    "get_current_time",
+    "get_current_timestamp",
+)
 _SYSTEM_VIEW = re.compile(r"(duckdb|pg|pragma|sqlite)_", re.IGNORECASE)
 
 

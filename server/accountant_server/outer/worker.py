@@ -16,7 +16,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from accountant_server.outer.allowed import first_forbidden
+from accountant_server.outer.allowed import CLOCK_FUNCTIONS, first_forbidden
 from accountant_server.outer.messages import Job, Reply, receive, send
 
 _OWN_MEMORY = 512 << 20  # Python and its libraries, on top of a query's
@@ -51,6 +51,9 @@ def _database(job: Job, tables: Mapping[str, pa.Table]) -> duckdb.DuckDBPyConnec
     )
     database.execute("SET TimeZone = 'UTC'; SET enable_external_access = false")
     database.execute("SET lock_configuration = true")
+    # A clock would show how long private rows took to read, before the answer is held.
+    refusal = "error('The clock cannot be read. Pass the date as a parameter.')"
+    database.execute(";".join(f'CREATE MACRO "{n}"() AS {refusal}' for n in CLOCK_FUNCTIONS))
     for name, table in tables.items():
         quoted = name.replace('"', '""')
         database.register("__input", table)

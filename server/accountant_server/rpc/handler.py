@@ -62,6 +62,7 @@ class _Call:
     def fail(self, error: Exception) -> Failure:
         failure = to_failure(error)
         self.about["outcome"] = failure.reason
+        _drop_tracebacks(error)
         return failure
 
     def let_go(self) -> None:
@@ -69,6 +70,12 @@ class _Call:
             self.received.close()
         while self.gates:
             self.gates.pop().leave(self.caller)
+
+
+def _drop_tracebacks(error: BaseException | None) -> None:
+    """One can keep the call in a cycle, and gRPC refuses new streams while old ones are held."""
+    while error and error.__traceback__:
+        error.__traceback__, error = None, error.__cause__ or error.__context__
 
 
 def _serialised(response: Message | bytes) -> bytes:

@@ -33,6 +33,7 @@ from accountant_server.service.questions import (
 from accountant_server.service.request import Price
 from accountant_server.service.sources import sandbox_of
 from accountant_server.service.timing import (
+    MOST_STEERED_SECONDS,
     hold_deviation,
     least_strength,
     require_least_price,
@@ -143,8 +144,9 @@ class Purchase:
             def measure(secret: bytes) -> Measured[QueryAnswer]:
                 purse, work = None, proposal.work
                 if reader and quoted.mechanism:
+                    steered = math.inf if self.is_trusted else MOST_STEERED_SECONDS
                     paid = Allowance(
-                        self.dataset.schema, quoted.mechanism, work.cells, work.seconds
+                        self.dataset.schema, quoted.mechanism, work.cells, work.seconds, steered
                     )
                     purse = Purse(paid, reader, secret, type(self.tools.sampler))
                 with reading:  # so that the engine hears of a failure, and is let go before a hold
@@ -163,12 +165,20 @@ def _find(find: FindStored, keys: Collection[str]) -> dict[str, CachedMeasuremen
     return dict(find(keys)) if keys else {}
 
 
+def _lacks_rows(purchase: Purchase) -> bool:
+    dataset = purchase.dataset
+    return any(
+        name not in dataset.versions and not dataset.schema.tables[name].source
+        for name in purchase.inquiry.tables
+    )
+
+
 def _same_check(purchase: Purchase, plan: Plan | Relation) -> object:
     """Each cached value keeps its schema alive, so the id is not given to another."""
     dataset, tables = purchase.dataset, purchase.inquiry.tables
     public = sorted(name for name in tables if dataset.schema.tables[name].public)
     versions = tuple(dataset.row_versions.get(name, object()) for name in public)  # live: never
-    return id(dataset.schema), versions, purchase.sandbox, plan
+    return id(dataset.schema), versions, purchase.sandbox, _lacks_rows(purchase), plan
 
 
 def _size(checked: Checked) -> int:
@@ -180,11 +190,7 @@ def _check(purchase: Purchase, plan: Plan) -> Checked:
     dataset = purchase.dataset
 
     def fan_out(public: Relation, keys: tuple[Node, ...]) -> int:
-        tables = purchase.inquiry.tables
-        if any(
-            name not in dataset.versions and not dataset.schema.tables[name].source
-            for name in tables
-        ):
+        if _lacks_rows(purchase):
             return 1  # it can be priced, but no row of it can be read
         with purchase.engine().open() as reader:
             return reader.fan_out(public, keys)

@@ -109,7 +109,7 @@ class QueryStages:
         """A retry is priced as its debit was, whatever has been stored since."""
         call, earlier, question = planned
         usable = Pending.read(earlier).reused if earlier and earlier.state == "pending" else None
-        reused: set[str] = set()
+        reused: dict[str, CachedMeasurement] = {}
 
         def find(keys: Collection[str]) -> Mapping[str, CachedMeasurement]:
             with self.shared.ledger.database.reading() as session:
@@ -118,6 +118,12 @@ class QueryStages:
             return found
 
         priced_question = question.price(find)
+        if priced_question.reads_rows:
+            # A stored value can decide what is measured next, and may be evicted and drawn anew.
+            pin = hashlib.sha256(priced_question.pin)
+            for key in sorted(reused):
+                pin.update(hashlib.sha256(reused[key].body).digest())
+            priced_question = replace(priced_question, pin=pin.digest())
         priced = Priced(call, earlier, priced_question, sorted(reused))
         if priced_question.reads_rows:
             if earlier and earlier.state == "reused":

@@ -13,7 +13,7 @@ from accountant_server.kernel.purse import as_measurements, strength_of
 
 _LEAST_MU, _LEAST_SHARE = Fraction(1, 1000), 1e-4
 _MU_PER_EPSILON = Fraction(5, 4)  # of Laplace noise, where ε is small
-_MOST_STEERED_SECONDS = 1e-3
+MOST_STEERED_SECONDS = 1e-3
 
 
 def hold_deviation(seconds: float, mechanism: Mechanism | None) -> float:
@@ -26,12 +26,12 @@ def hold_deviation(seconds: float, mechanism: Mechanism | None) -> float:
 
 def require_little_steering(seconds: float) -> None:
     """A hold hides when an answer leaves, but not how busy the server was."""
-    if seconds > _MOST_STEERED_SECONDS:
+    if seconds > MOST_STEERED_SECONDS:
         raise InvalidRequest(
             f"The query could spend {seconds * 1000:.3g} ms more on one unit than on another, and"
-            f" {_MOST_STEERED_SECONDS * 1000:g} ms is the limit, since time can tell of a unit."
+            f" {MOST_STEERED_SECONDS * 1000:g} ms is the limit, since time can tell of a unit."
             " Apply text functions directly to columns, use fewer or shorter patterns and"
-            " conditions, or join fewer rows. Nothing was charged."
+            " conditions, join fewer rows, or split a batch. Nothing was charged."
         )
 
 

@@ -155,9 +155,9 @@ def _shift_months(value: Expression, months: Expression) -> Expression:
         return retype(arithmetic("add", midnight, _modulo(retype(value, "int"), DAY)), "timestamp")
     if value.is_null or months.is_null:
         return build.constant(None, value.type)
-    start = EPOCH + timedelta(microseconds=cast(value, "timestamp").setting)
-    year, month = divmod(start.year * 12 + start.month - 1 + months.setting, 12)
+    moment = EPOCH + timedelta(microseconds=cast(value, "timestamp").setting)
+    year, month = divmod(moment.year * 12 + moment.month - 1 + months.setting, 12)
     if not 1 <= year <= 9999:
         return build.constant(None, value.type)
-    later = start.replace(year, month + 1, min(start.day, monthrange(year, month + 1)[1]))
+    later = moment.replace(year, month + 1, min(moment.day, monthrange(year, month + 1)[1]))
     return cast(from_value(later), value.type)

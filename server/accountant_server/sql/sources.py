@@ -13,7 +13,7 @@ from accountant_server.sql.expression import TRUE, Expression, Origin, node, ref
 from accountant_server.sql.reached_cells import open_keys
 from accountant_server.sql.relation import ROW_ID, BaseTable, FromItem, Rows, Subquery, Union
 from accountant_server.sql.scope import Field
-from accountant_server.sql.table_keys import TableKey, keys_held, own_name, unique_keys
+from accountant_server.table_keys import TableKey, keys_held, own_name, unique_keys
 
 Places = tuple[int, ...]  # among an input's fields
 

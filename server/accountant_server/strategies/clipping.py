@@ -80,7 +80,7 @@ def choose_clip(edges: Floats, counts: Floats, noise: Noise) -> tuple[float, flo
     if not runs:
         return math.inf, 1.0
     start, run = max(runs)
-    end = min(start - run + 2, len(counts))
+    end = min(int(start) - run + 2, len(counts))
     above = sums[end] - sums[: end + 1]
 
     def size_under(units: float) -> float:

@@ -59,7 +59,7 @@ class Work:
 
     def plus(self, other: "Work") -> "Work":
         cells = None if self.cells is None or other.cells is None else self.cells | other.cells
-        steered = max(self.steered_seconds, other.steered_seconds)
+        steered = self.steered_seconds + other.steered_seconds
         return Work(cells, self.seconds + other.seconds, steered)
 
 
