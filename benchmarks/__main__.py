@@ -9,12 +9,15 @@ from benchmarks import (
     against_duckdb,
     against_peers,
     appends,
+    batches,
     drivers,
     features,
     growth,
     live,
+    regression,
     releases,
     savings,
+    tpch,
 )
 from benchmarks.chart import draw
 
@@ -31,7 +34,11 @@ SECTIONS = {
     "sizes": features.sizes,
     "interfaces": features.interfaces,
     "savings": savings.run,
-    "accuracy": accuracy.run,
+    "free": savings.free_answers,
+    "batches": batches.run,
+    "tpch": tpch.run,
+    "accuracy": accuracy.run,  # these two have no place on the page: their own pages quote them
+    "regression": regression.run,
 }
 
 

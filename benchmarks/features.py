@@ -3,6 +3,7 @@
 import asyncio
 import uuid
 from collections.abc import Iterator
+from itertools import chain, count
 
 import grpc
 import numpy as np
@@ -26,6 +27,10 @@ _USERS = """
 """
 _JOIN = "SELECT plan, AVG(x) FROM events JOIN users ON events.uid = users.uid GROUP BY plan"
 _BUSY = "SELECT COUNT(*) FROM (SELECT uid FROM events GROUP BY uid HAVING COUNT(*) > 12) AS busy"
+_TILES = [f"SELECT {key}, COUNT(*) FROM events GROUP BY 1" for key in ("g", "x > 50", "g < 10")]
+_FIT = "SELECT x, g, g > 50 AS late FROM events"
+_DISTINCT = "SELECT g, COUNT(DISTINCT uid) FROM events GROUP BY g"
+_RANKED = "SELECT g, RANK() OVER (ORDER BY SUM(x)) FROM events GROUP BY g"
 
 
 def _at_scale(ours: Bench, scale: int) -> Iterator[tuple[str, Timing]]:
@@ -61,9 +66,43 @@ def _at_scale(ours: Bench, scale: int) -> Iterator[tuple[str, Timing]]:
     )
 
 
+def _on_a_cohort(ours: Bench, scale: int) -> Iterator[tuple[str, Timing]]:
+    """Work that reads the rows several times, or rewrites them."""
+    client, rows, users = ours.client, events(100_000 * scale), count()
+    keyed = events_file("cohort", by_user=True).replace(
+        "[tables.events]", '[tables.events]\nkey = ["visit"]'
+    )
+    client.create_dataset(keyed + 'visit = { type = "int" }')
+    ours.load("cohort", {**rows, "visit": np.arange(100_000 * scale)})
+    analyst, cost = ours.analyst("cohort"), {"epsilon": EPSILON, "fresh": True}
+    file = ours.folder / "correction.csv"
+
+    def upsert() -> None:
+        file.write_text(f"uid,g,x,visit\n{rows['uid'][0]},1,{next(users) % 100},0\n")
+        client.load("cohort", file, upsert=True, again=True)
+
+    for work, timing in {
+        "batch of three tables": ours.measure(
+            lambda: analyst.query_batch("cohort", _TILES, **cost)
+        ),
+        "sum with `clip`": ours.query("cohort", "SELECT SUM(x) FROM events", clip=True),
+        "regression on two terms": ours.measure(lambda: analyst.regress("cohort", _FIT, **cost)),
+        "distinct users by group": ours.query("cohort", _DISTINCT),
+        "ranking of noisy results": ours.query("cohort", _RANKED),
+        "upsert of a row": ours.measure(upsert),
+        "erasure of a user": ours.measure(
+            lambda: client.erase("cohort", unit=next(users), reason="asked to be forgotten")
+        ),
+    }.items():
+        yield f"{work}, 100k rows", timing
+
+
 def sizes() -> Section:
     with bench() as usual, bench() as larger:
-        small, large = dict(_at_scale(usual, 1)), dict(_at_scale(larger, 10))
+        small, large = (
+            dict(chain(_on_a_cohort(ours, scale), _at_scale(ours, scale)))
+            for ours, scale in ((usual, 1), (larger, 10))
+        )
     rows = [
         [
             work,
