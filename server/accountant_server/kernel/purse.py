@@ -48,7 +48,7 @@ class Allowance(NamedTuple):
     mechanism: Mechanism
     cells: int | None
     seconds: float  # W over all rounds, for which its answer is held
-    steered_seconds: float = math.inf  # the part of that which it may aim at one unit
+    steered_seconds: float = math.inf  # the work that any one plan may aim at one unit
 
 
 class Table(NamedTuple):
@@ -97,7 +97,6 @@ class Purse:
         self._kind, self._left = paid.noise, strength_of(paid)
         self._delta = Fraction(paid.selection_delta)
         self._seconds, self._history = allowance.seconds, Stream(secret)
-        self._steered = allowance.steered_seconds
         self._tables: list[_Sums] = []
 
     @property
@@ -189,8 +188,10 @@ class Purse:
         require(paid is None or (cells is not None and not cells & ~paid), "it reads unpaid cells")
         self._seconds -= checked.seconds
         require(self._seconds > -1e-12, "it does more work than its answer is held for")
-        self._steered -= checked.steered_seconds
-        require(self._steered > -1e-12, "it steers too much work to one unit")
+        require(
+            checked.steered_seconds <= self._allowance.steered_seconds,
+            "it steers too much work to one unit",
+        )
         self._history = self._history.branch(checked.digest + orjson.dumps(groups))
 
     def _keep(self, checked: Checked, sums: list[Integers], groups: Keys | None) -> Table:

@@ -71,7 +71,8 @@ class Purchase:
         proposal = self.inquiry.propose(self._context(find), offer)
         quoted = self._quote(proposal, whole, offer)
         if quoted.mechanism and not self.is_trusted:
-            require_little_steering(proposal.work.steered_seconds)
+            prices = strength_of(quoted.mechanism) / least_strength(dataset.budget, self.kind)
+            require_little_steering(proposal.work.steered_seconds, prices)
         versions = [dataset.row_versions.get(table) for table in sorted(tables)]
         return PricedQuestion(
             Price(

@@ -1,6 +1,7 @@
 """Keeps the time of an answer from telling of one unit (after Ratliff & Vadhan 2024)."""
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import lru_cache
 
@@ -24,14 +25,25 @@ def hold_deviation(seconds: float, mechanism: Mechanism | None) -> float:
     return 10 * seconds / (math.sqrt(strength) if is_gaussian else float(strength))
 
 
-def require_little_steering(seconds: float) -> None:
-    """A hold hides when an answer leaves, but not how busy the server was."""
-    if seconds > MOST_STEERED_SECONDS:
+def require_little_steering(by_plan: Sequence[float], least_prices: Fraction) -> None:
+    """A hold hides when an answer leaves, but not how busy the server was.
+
+    n requests at the least price show √n times what one does, so one that costs as much as n may
+    steer √n times as much over all its plans.
+    """
+    most, in_all = max(by_plan, default=0), MOST_STEERED_SECONDS * math.sqrt(max(least_prices, 1))
+    if most > MOST_STEERED_SECONDS:
         raise InvalidRequest(
-            f"The query could spend {seconds * 1000:.3g} ms more on one unit than on another, and"
+            f"The query could spend {most * 1000:.3g} ms more on one unit than on another, and"
             f" {MOST_STEERED_SECONDS * 1000:g} ms is the limit, since time can tell of a unit."
             " Apply text functions directly to columns, use fewer or shorter patterns and"
-            " conditions, join fewer rows, or split a batch. Nothing was charged."
+            " conditions, or join fewer rows. Nothing was charged."
+        )
+    if sum(by_plan) > in_all:
+        raise InvalidRequest(
+            f"Over all its rounds the request could spend {sum(by_plan) * 1000:.3g} ms more on one"
+            f" unit than on another, and at this cost {in_all * 1000:.3g} ms is the limit, since"
+            " time can tell of a unit. Give a larger share, or ask for less. Nothing was charged."
         )
 
 

@@ -50,11 +50,11 @@ class Work:
 
     cells: int | None = 0
     seconds: float = 0.0
-    steered_seconds: float = 0.0
+    steered_seconds: tuple[float, ...] = ()  # by each plan
 
     @classmethod
     def of(cls, plans: Collection[Checked]) -> "Work":
-        each = (cls(one.plan.cells, one.seconds, one.steered_seconds) for one in plans)
+        each = (cls(one.plan.cells, one.seconds, (one.steered_seconds,)) for one in plans)
         return reduce(cls.plus, each, cls())
 
     def plus(self, other: "Work") -> "Work":
