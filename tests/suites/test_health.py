@@ -27,7 +27,7 @@ def test_on_imported_tables(health, sql):
     health.check_against_plain_duckdb(sql)
     query = plan_of(health.schema, split(health.schema, sql, "duckdb", {}).answer.tree)
     for _, plan in plans_for(query, range(len(query.measurements))):
-        require_little_steering(check(health.schema, plan, lambda *_: 7).steered_seconds)
+        require_little_steering([check(health.schema, plan, lambda *_: 7).steered_seconds], 1)
 
 
 @pytest.mark.extended
