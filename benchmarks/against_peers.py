@@ -59,7 +59,7 @@ def _queries(
             ask = partial(ours.query, "users" if query == PER_USER_SUM else "rows")
             seen, unseen, stored, theirs, calibrated = in_turns(
                 partial(ask, sql),
-                partial(ask, sql.replace("FROM events", "FROM events WHERE uid <> ?")),
+                partial(ask, sql.replace("FROM events", "FROM events WHERE uid <> ?"), fresh=False),
                 partial(ask, sql, fresh=False),
                 partial(peers[fastest], query),
                 partial(peers["OpenDP"], f"calibrated {query}"),

@@ -77,7 +77,7 @@ def test_an_administrators_day(cli, name, tmp_path, as_json):
         else:
             assert text in cli(*arguments).stdout
     # These are tested below, or with their pages.
-    elsewhere = {"demo", "serve", "plan", "report", "token lift"}
+    elsewhere = {"demo", "serve", "plan", "report", "regress", "token lift"}
     run = [" ".join(map(str, arguments)) for arguments, _, _ in day]
     assert {each for each in COMMANDS if not any(r.startswith(each) for r in run)} == elsewhere
 

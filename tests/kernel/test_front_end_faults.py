@@ -37,14 +37,14 @@ def test_a_range_that_ignores_the_lower_bound(monkeypatch):
 
 
 def test_a_subquery_that_is_wrongly_taken_to_have_one_row_a_unit(monkeypatch):
-    grouped = subqueries._grouped
+    grouped = subqueries.Projection.input
 
     def believed_single(*arguments):
         found = grouped(*arguments)
         found.limit, found.single = 1, True
         return found
 
-    monkeypatch.setattr(subqueries, "_grouped", believed_single)
+    monkeypatch.setattr(subqueries.Projection, "input", believed_single)
     sql = "SELECT COUNT(*) FROM (SELECT u, x FROM t GROUP BY u, x)"
     assert plan_of(SCHEMA, sql).measurements[0].sensitivity == 1
     unit = {"u": [9] * 100, "x": [-float(at) for at in range(100)]}

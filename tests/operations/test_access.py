@@ -26,6 +26,10 @@ NEW_FILE = r"name = '$new'\nunit = 'row'\nbudget = {epsilon = 1, delta = 1e-6}"
 # Who may call it, and a request that succeeds for them: written apart from the server's own table.
 RULES = {
     "Query": (["analyst", *PRODUCERS], f'{DATASET} request_id: "$new" sql: "{COUNT}" share: 0.001'),
+    "QueryBatch": (
+        ["analyst", *PRODUCERS],
+        f'query {{ {DATASET} request_id: "$new" share: 0.001 }} statements: "{COUNT}"',
+    ),
     "Release": (PRODUCERS, RELEASE),
     "ReleaseBatch": (PRODUCERS, f"releases {{ {RELEASE} }}"),
     "Charge": (PRODUCERS, f'{DATASET} request_id: "$new" pure_epsilon {{ epsilon: 0.01 }}'),

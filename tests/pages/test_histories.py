@@ -266,3 +266,15 @@ def test_a_damaged_mark_fails_its_dataset_alone(tmp_path):
         with pytest.raises(Unavailable, match="is damaged"):
             report_of(admin, "damaged")
     assert (damaged.fraction_remaining, sound.fraction_remaining) == (0, 1)
+
+
+def test_a_warning_that_an_answer_carried_is_counted_once(admin, name, tmp_path):
+    column = '[tables.t.columns]\nx = { type = "int", min = 0, max = 10 }'
+    admin.create_dataset(budget_only(name, epsilon=10) + column)
+    (tmp_path / "t.csv").write_text("x\n" + "99\n" * 2000)
+    admin.load(name, tmp_path / "t.csv")
+    answer = admin.query(name, "SELECT SUM(x) FROM t", share=0.5)
+    usage = admin.usage(name)
+    assert [warning.code for warning in answer.warnings] == ["clamped"]
+    assert [(warning.code, warning.requests) for warning in usage.warnings] == [("clamped", 1)]
+    assert [caller.approved for caller in usage.callers] == [1]

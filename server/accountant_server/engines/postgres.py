@@ -41,6 +41,7 @@ POSTGRES = Dialect(
     },
     sum="SUM({0}){over}",
     toward_zero="CAST(TRUNC({0}) AS BIGINT)",
+    bounded="LEAST(GREATEST(COALESCE({0}, 0), {1}), {2})",
     fence="SELECT * FROM ({0} OFFSET 0) fenced",
     row_number="ROW_NUMBER() OVER ()",
     materialized="MATERIALIZED ",

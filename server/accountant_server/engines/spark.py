@@ -44,6 +44,7 @@ SPARK = Dialect(
     f" + {_LIMB.format(f'SHIFTRIGHT({{0}}, 21) & {2**21 - 1}')} * {2**21}"
     f" + {_LIMB.format(f'{{0}} & {2**21 - 1}')})",
     toward_zero="CAST({0} AS BIGINT)",
+    bounded="LEAST(GREATEST(COALESCE({0}, 0), {1}), {2})",
     fence="SELECT * FROM ({0}) fenced WHERE MONOTONICALLY_INCREASING_ID() >= 0",
     row_number="MONOTONICALLY_INCREASING_ID()",
     materialized="",  # Spark computes a common table once where it is not deterministic

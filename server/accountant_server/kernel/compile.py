@@ -129,7 +129,7 @@ class _Sums:
         low = -tally.bound
         if tally.size_by == "presence" and self.adds_rows:  # each unit has one row at most
             low, tally = 0, tally._replace(bound=1)
-        value = f"LEAST(GREATEST(COALESCE({term}, 0), {low}), {tally.bound})"
+        value = self._dialect.bounded.format(term, low, tally.bound)
         value = value if live == "TRUE" else f"CASE WHEN {live} THEN {value} END"
         return f"COALESCE({self._dialect.total(value)}, 0)"
 

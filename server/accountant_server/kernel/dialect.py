@@ -32,6 +32,7 @@ class Dialect:
     read: dict[ColumnType, str]  # a stored column, whatever it holds; past the calendar is NULL
     sum: str  # of the integers {0}, then {over}, in a width that cannot overflow
     toward_zero: str  # a float to an integer
+    bounded: str  # an integer column {0} held from {1} to {2}, and 0 for NULL
     fence: str  # around a SELECT, whose columns are then computed for every row
     row_number: str  # any that is distinct
     materialized: str  # before a common table that is computed once, however often it is read
