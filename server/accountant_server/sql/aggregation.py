@@ -149,7 +149,7 @@ class Aggregation:
     exposures: tuple[Exposure, ...] = ()  # by estimate
     checks: tuple[Check, ...] = ()
     row_count: Measurement | None = None  # that COUNT(*) would be
-    derived: dict[Any, Any] = field(default_factory=dict, repr=False)  # a cache
+    derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)  # a cache
 
     @cached_property
     def tables(self) -> frozenset[str]:

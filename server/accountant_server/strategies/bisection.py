@@ -61,9 +61,7 @@ def with_bisection(query: Aggregation, trees: Collection[int]) -> Aggregation:
                     sought=sought,
                 )
         shown = replace(query.presentation, estimates=tuple(estimates))
-        query.derived[key] = replace(
-            query, measurements=tuple(measurements), presentation=shown, derived={}
-        )
+        query.derived[key] = replace(query, measurements=tuple(measurements), presentation=shown)
     found: Aggregation = query.derived[key]
     return found
 

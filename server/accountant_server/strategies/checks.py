@@ -190,7 +190,7 @@ def _probes(query: Aggregation, whole_table: bool) -> tuple[list[Probe], dict[Ch
 
 def _over(query: Aggregation, rows: Rows) -> Aggregation:
     limits = ContributionBounds(query.limits.power, rows.limit**query.limits.power, 1, False)
-    return replace(query, rows=rows, keys=(), limits=limits, derived={})
+    return replace(query, rows=rows, keys=(), limits=limits)
 
 
 def _counting(tally: Tally, terms: Sequence[Expression], weight: Fraction) -> Measurement:
@@ -231,4 +231,9 @@ def _unweighted(query: Aggregation, checks: Sequence[Check]) -> Iterator[Probe]:
     is_apart = query.rows.single and len(flags) <= 2
     for together in [[check] for check in flags] if is_apart else [flags]:
         tally, weight = Tally((), 1, "values", 1, 1, _SCALE), Fraction(len(together), len(flags))
-        yield Probe(together, query, _counting(tally, [c.test for c in together], weight), _SCALE)
+        tests = _counting(tally, [check.test for check in together], weight)
+        if query.keys and not query.rows.single:  # far quicker than by unit and group together
+            own = _over(query, query.rows)
+            yield Probe(together, own, tests, _SCALE, alone=plan_of(own, [tests]))
+        else:
+            yield Probe(together, query, tests, _SCALE)

@@ -14,16 +14,13 @@ from accountant_server.sql.lowering import lower
 
 def plans_for(query: Aggregation, wanted: Sequence[int]) -> list[tuple[Sequence[int], Plan]]:
     """Each with the measurements that its tallies are. A tree needs a plan to itself."""
-    if (wanted := tuple(wanted)) not in query.derived:
-        trees = [[index] for index in wanted if query.measurements[index].tree]
-        rest = [index for index in wanted if not query.measurements[index].tree]
-        query.derived[wanted] = [
-            (together, plan_of(query, [query.measurements[index] for index in together]))
-            for together in (rest, *trees)
-            if together
-        ]
-    plans: list[tuple[Sequence[int], Plan]] = query.derived[wanted]
-    return plans
+    trees = [[index] for index in wanted if query.measurements[index].tree]
+    rest = [index for index in wanted if not query.measurements[index].tree]
+    return [
+        (together, plan_of(query, [query.measurements[index] for index in together]))
+        for together in (rest, *trees)
+        if together
+    ]
 
 
 def over_all_groups(shape: Sequence[int]) -> LinearMap:
@@ -36,6 +33,16 @@ def plan_of(
     bins: tuple[Expression, int] | None = None,
 ) -> Plan:
     """A tree needs a plan to itself, and so does any measurement with `bins`."""
+    name = Plan, bins, *((each.kind, each.terms, each.tally, each.tree) for each in measurements)
+    if name not in query.derived:
+        query.derived[name] = _lowered(query, measurements, bins)
+    plan: Plan = query.derived[name]
+    return plan
+
+
+def _lowered(
+    query: Aggregation, measurements: Sequence[Measurement], bins: tuple[Expression, int] | None
+) -> Plan:
     keys, tree = [key.expression for key in query.keys], measurements[0].tree
     terms = list(map(_terms, measurements))
     bins = (measurements[0].terms[0], tree.leaves) if tree else bins

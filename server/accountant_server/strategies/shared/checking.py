@@ -32,7 +32,7 @@ def _over(sources: Sequence[Source], cells: int | None) -> Aggregation:
     if len(sources) == 1 and cells == query.cells:
         return query
     checks = {check.name: check for source in sources for check in source.query.checks}
-    return replace(query, cells=cells, checks=tuple(checks.values()), derived={})
+    return replace(query, cells=cells, checks=tuple(checks.values()))
 
 
 def _round(

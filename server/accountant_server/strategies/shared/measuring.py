@@ -53,6 +53,18 @@ def _term(measurement: Measurement) -> Expression:
 def _plan(view: View, cells: int | None, axes: Axes, draws: Draws) -> Plan:
     """A unit's weight comes from all its rows, and so is the same in every table."""
     measurements = [each.family.measurement for each in draws]
+    tallied = [(each.terms, each.tally) for each in measurements]
+    name, derived = (
+        (Reading, view.name, view.blocks.keys, cells, axes, *tallied),
+        view.query.derived,
+    )
+    if name not in derived:
+        derived[name] = _lowered(view, cells, axes, measurements)
+    plan: Plan = derived[name]
+    return plan
+
+
+def _lowered(view: View, cells: int | None, axes: Axes, measurements: list[Measurement]) -> Plan:
     keys = [key.expression for key in view.blocks.keys] + [axis.expression for axis in axes]
     rows = lower(view.rows, [*keys, *map(_term, measurements)])
     tallies = tuple(

@@ -24,7 +24,7 @@ def _workload(query: Aggregation, measurement: Measurement) -> Workload | None:
         shown = query.presentation
         keys = dict(sorted(shown.keys.items(), key=lambda pair: pair[1]))
         shown = replace(shown, keys=keys, whole_counts=False)
-        part = replace(query, measurements=(measurement,), presentation=shown, derived={})
+        part = replace(query, measurements=(measurement,), presentation=shown)
         view = view_of(part) if part.is_linear and len(shown.grouping_sets) == 1 else None
         is_whole = shown.grouping_sets[0] == set(keys.values())
         fits = view and is_whole and room.fits(view, is_alone=True)

@@ -63,7 +63,6 @@ class Sampling:
             presentation=replace(
                 shown, estimates=tuple(estimates), outputs=(*shown.outputs, *self.inputs)
             ),
-            derived={},
         )
 
     def deviation(self, output: Expression, inputs: Inputs, products: Products) -> Floats:
