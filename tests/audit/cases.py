@@ -42,6 +42,7 @@ class Case(NamedTuple):
     keyed: bool = False
     partitioned: bool = False
     crowd: list = CROWD
+    slowness: int = 1  # by which the number of trials is divided
 
 
 def numbers(answer, label=""):
@@ -82,6 +83,10 @@ def dashboard(client, dataset, *_):
     tiles = [f"SELECT {key}, COUNT(*) FROM t GROUP BY {key}" for key in ("site", "ward")]
     answers = client.query_batch(dataset, tiles, share=SHARE, fresh=True)
     return numbers(answers[0], "site") | numbers(answers[1], "ward")
+
+
+def regression(client, dataset, *_):
+    return numbers(client.regress(dataset, "SELECT x, ward FROM t", share=SHARE, fresh=True))
 
 
 def bounds(client, dataset, *_):
@@ -145,6 +150,7 @@ CASES = {
     "a private scalar subquery": Case(query(BELOW_THE_MEAN)),
     "a private clip": Case(query("SELECT SUM(x) FROM t", clip=True), HEAVY, keyed=True),
     "a batch of queries": Case(dashboard, HEAVY, keyed=True),
+    "regression": Case(regression, HEAVY, keyed=True, slowness=5),
     "Laplace count": Case(query("SELECT COUNT(*) FROM t", mechanism="laplace")),
     "Laplace mean": Case(query("SELECT AVG(x) FROM t", mechanism="laplace")),
     "Laplace heavy unit": Case(query("SELECT SUM(x) FROM t", mechanism="laplace"), HEAVY, True),
@@ -185,6 +191,7 @@ def _run(client, folder, case, there, trials):
 
 
 def audit(client, folder, case, trials):
+    trials //= case.slowness
     (without, cost), (with_unit, same) = (_run(client, folder, case, n, trials) for n in (0, 1))
     if cost != same:
         raise AssertionError("the cost depends on the data")

@@ -52,6 +52,7 @@ class Probe(NamedTuple):
     rows: int = 20_000
     own_rows: int = 5
     options: dict = {}  # noqa: RUF012
+    method: str = "query"
 
     def tables(self, present):
         own = unit_rows([TARGET] * self.own_rows, [99_000.0] * self.own_rows)
@@ -127,6 +128,16 @@ PROBES = {
     "a window over one unit's rows": Probe(
         f"{COUNT} (SELECT ROW_NUMBER() OVER (PARTITION BY u ORDER BY note, income) AS n"
         f" FROM {ONLY_TARGET}) WHERE n > 1"
+    ),
+    "a union with one unit's rows": Probe(
+        f"{COUNT} (SELECT u, note FROM t UNION SELECT u, UPPER(note) FROM {ONLY_TARGET})"
+    ),
+    "a lateral subquery that picks an outlier's last row": Probe(
+        "SELECT COUNT(b.site) FROM t a, LATERAL (SELECT site FROM t WHERE u = a.u"
+        " AND income > 90000 ORDER BY income DESC LIMIT 1) b"
+    ),
+    "a regression on one unit": Probe(
+        f"SELECT income, site FROM {ONLY_TARGET}", rows=2000, method="regress"
     ),
     "a private clip on one unit": Probe(
         f"SELECT SUM(income) FROM {ONLY_TARGET}", options={"clip": True}

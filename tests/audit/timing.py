@@ -66,7 +66,7 @@ def run_probe(server, folder, probe, runs):
     clock = (~server.process.pid << 3) | 2  # Linux's clock of another process's CPU time
     taken = {side: [] for side in SIDES}
     with server.client(token, timeout=900) as analyst:
-        ask = partial(analyst.query, epsilon=EPSILON, fresh=True, **probe.options)
+        ask = partial(getattr(analyst, probe.method), epsilon=EPSILON, fresh=True, **probe.options)
         if (sql := probe.worst(partial(ask, next(iter(sides))))) is None:
             return None
         for turn in range(-1, runs // COPIES):  # the first opens the files

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import log_ndtr
 
 from accountant_server.answers.estimates import Interval, Totals
@@ -102,7 +103,7 @@ class Bisected:
 
     def _edges_around(
         self, probes: Floats, totals: Totals, confidence: float, bins: int
-    ) -> tuple[Floats, Floats]:
+    ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """The excess rises with the edge, so a run of probes whose mean is clearly negative shows
         that the quantile lies above the first of them."""
         order = np.argsort(probes[:, :, :1], axis=1, kind="stable")

@@ -31,7 +31,7 @@ def require_little_steering(by_plan: Sequence[float], least_prices: Fraction) ->
     n requests at the least price show √n times what one does, so one that costs as much as n may
     steer √n times as much over all its plans.
     """
-    most, in_all = max(by_plan, default=0), MOST_STEERED_SECONDS * math.sqrt(max(least_prices, 1))
+    most, in_all = max(by_plan, default=0), MOST_STEERED_SECONDS * math.sqrt(least_prices)
     if most > MOST_STEERED_SECONDS:
         raise InvalidRequest(
             f"The query could spend {most * 1000:.3g} ms more on one unit than on another, and"

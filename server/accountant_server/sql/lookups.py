@@ -38,7 +38,7 @@ class Lookups:
         skipped = {id(inner) for item in unread for inner in item.walk()}
         found = [p for p in own_parts(part) if p is not part and id(p) not in skipped]
         queries = [p for p in found if isinstance(p, exp.Query) and not correlation.is_table(p)]
-        tests: list[tuple[exp.Expr, exp.Expr, exp.Expr]] = []
+        tests: list[tuple[exp.Expr, exp.Expr, exp.Query]] = []
         for query in queries:
             holder = query.parent
             if isinstance(holder, exp.Exists):
