@@ -86,7 +86,11 @@ def create(client: Client, name: str, savings: Savings) -> None:
 def answers(client: Client, name: str, savings: Savings, asks: Asks) -> str:
     """How many come before the first refusal, or else what they all cost."""
     create(client, name, savings)
+    seen = set()
     for answered, (sql, max_error) in enumerate(itertools.islice(asks, MOST_ANSWERS)):
+        if savings.sharing and (sql, max_error) in seen:
+            continue  # it would be free, and measure nothing
+        seen.add((sql, max_error))
         try:
             client.query(name, sql, max_error=max_error, fresh=not savings.sharing)
         except BudgetExhausted:

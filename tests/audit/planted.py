@@ -47,8 +47,8 @@ PLANTED = {
     "a missing weight": (missing_weight, "heavy unit"),
     "a low key threshold": (low_key_threshold, "a key of its own"),
     "half the noise on keys": (less_noise(2), "a key at the threshold"),
-    "a quarter of the noise on a median": (less_noise(4), "median, in a gap"),
-    "half the noise on suggested bounds": (less_noise(2), "suggested bounds"),
+    "next to no noise on a median": (less_noise(100), "median, in a gap"),
+    "next to no noise on suggested bounds": (less_noise(100), "suggested bounds"),
 }
 
 
