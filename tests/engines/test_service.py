@@ -129,8 +129,10 @@ def test_the_time_limit_is_charged_once(source, tmp_path, name):
             client.query(name, COUNT, share=0.5, request_id=name)
         assert client.budget(name).fraction_remaining == pytest.approx(0.5)
         source.execute(f"CREATE OR REPLACE VIEW {view} AS SELECT v FROM {fast}")
-        assert round(client.query(name, COUNT, share=0.5, request_id=name).rows[0][0]) == 1000
+        with pytest.raises(AccountantError):  # a live table may have changed, so it runs only once
+            client.query(name, COUNT, share=0.5, request_id=name)
         assert client.budget(name).fraction_remaining == pytest.approx(0.5)
+        assert round(client.query(name, COUNT, share=0.25).rows[0][0]) == 1000
 
 
 def test_live_tables_are_neither_loaded_nor_joined_to_others(source, client, name, tmp_path):

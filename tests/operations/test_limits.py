@@ -101,7 +101,8 @@ def test_epsilon_and_delta_of_a_query_and_of_a_raise(capped, name, tmp_path):
 
     load_visits(capped, name, tmp_path)
     both_sides(capped, raise_to, [1e6], [above(1e6), *NOT_NUMBERS], "epsilon")
-    both_sides(capped, lambda e: query(epsilon=e, dry_run=True), *EPSILONS, "epsilon")
+    inside, outside = [0.003, 1e6], [0.002, *EPSILONS[1]]  # reading rows has a least price
+    both_sides(capped, lambda e: query(epsilon=e, dry_run=True), inside, outside, "epsilon")
     both_sides(capped, lambda d: query(epsilon=1, delta=d), *DELTAS, "delta")
 
 
@@ -176,28 +177,28 @@ def test_declared_groups(capped, tmp_path):
     most = groups(1_000_000)
     assert len(ask(most).rows) == 1_000_000
 
-    # Two declared keys whose product is one too many. (One range that wide is selected privately.)
+    # Two declared keys whose product is one too many are selected privately.
     columns = "\n".join(
         f'{key} = {{ type = "int", min = 1, max = {count}, required = true }}'
         for key, count in {"k": 101, "j": 9901}.items()
     )
     over = loaded(capped, with_table(columns), tmp_path, "k,j\n1,1\n")
     sql = "SELECT k, j, COUNT(*) FROM t GROUP BY k, j"
-    both_sides(capped, lambda d: capped.query(d, sql, share=0.1), [], [over], "1,000,000")
+    assert len(capped.query(over, sql, share=0.1).rows) <= 1
 
 
-def test_the_widest_answer_that_is_approved_can_be_delivered(capped, tmp_path):
+def test_the_widest_answer_with_declared_keys_can_be_delivered(capped, tmp_path):
     def ask(outputs, **options):
         listed = ", ".join(f"COUNT(*) + {number} AS c{number}" for number in range(outputs))
         return capped.query(name, f"SELECT k, {listed} FROM t GROUP BY k", share=0.1, **options)
 
     column = 'k = { type = "int", min = 1, max = 1000000, required = true }'
     name = loaded(capped, with_table(column), tmp_path, "k\n1\n")
-    with pytest.raises(InvalidRequest):
-        for outputs in range(1, 13):  # twelve would pass the limit on a message
-            ask(outputs, dry_run=True)
-    both_sides(capped, ask, [], [outputs, 999], "groups")
-    assert len(ask(outputs - 1).columns) == outputs
+    # Twelve columns would pass the limit on a message. Past it the keys are selected.
+    widest = max(n for n in range(1, 13) if ask(n, dry_run=True).threshold is None)
+    assert widest < 12
+    assert len(ask(widest).rows) == 1_000_000
+    assert len(ask(999).rows) <= 1
 
 
 def test_selected_groups(capped, tmp_path):
