@@ -15,7 +15,7 @@ _MOST_BINS, FEWEST_BINS, _MOST_SUMS = 8192, 256, 2**20
 _FINEST = 2.0**-30  # of the range: nearer to the origin than this, bins are of one width
 _LONGEST_RUN = 16  # of neighbouring probes that are pooled
 # Widens each test, since an end of the interval takes the boldest of many.
-_MANY_LOOKS = {"gaussian": 1.3, "laplace": 1.5}
+_MANY_LOOKS = 1.3
 
 
 @dataclass(frozen=True)
@@ -116,12 +116,8 @@ class Bisected:
         first, last = np.zeros(len(probes)), np.full(len(probes), bins)
         for run in range(1, min(edges.shape[1], _LONGEST_RUN) + 1):
             weight, total = sums[:, :, run:] - sums[:, :, :-run]
-            mean, noise = (
-                total / weight,
-                _MANY_LOOKS[totals.noises[0].kind]
-                * totals.deviations_for(confidence)
-                / weight**0.5,
-            )
+            mean = total / weight
+            noise = _MANY_LOOKS * totals.deviations_for(confidence) / weight**0.5
             starts, ends = edges[:, : mean.shape[1]], edges[:, run - 1 :]
             first = np.maximum(first, np.where(mean + noise + rise < 0, starts, 0).max(axis=1))
             last = np.minimum(last, np.where(mean - noise - fall > 0, ends, bins).min(axis=1))

@@ -25,9 +25,10 @@ _LAST_AIMS = (0.02, 0.98, 0.5, 0.1, 0.9)
 
 
 def bisectable(query: Aggregation) -> list[int]:
-    """The trees that bisection can stand in for. Subtotals need counts that add up."""
+    """The trees that bisection can stand in for. Subtotals need counts that add up, and Laplace
+    noise grows too fast with the number of rounds."""
     shown = query.presentation
-    if shown.grouping_sets != (frozenset(range(len(query.keys))),):
+    if query.mechanism == "laplace" or shown.grouping_sets != (frozenset(range(len(query.keys))),):
         return []
     trees = [each.measurement for each in shown.estimates if isinstance(each, Quantile)]
     return [at for at in sorted(set(trees)) if trees.count(at) <= _MOST_QUANTILES]
