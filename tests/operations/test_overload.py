@@ -12,7 +12,7 @@ from grpc import StatusCode
 from accountant_server.memory import MIB
 from accountant_server.settings import Settings
 from benchmarks.timing import peak_bytes
-from privacy_accountant import DeadlineExceeded, InvalidRequest, Unauthenticated, Unavailable
+from privacy_accountant import DeadlineExceeded, Unauthenticated, Unavailable
 from privacy_accountant.v1.accountant_pb2 import QueryRequest
 from tests.harness import ServerProcess, budget_only
 from tests.operations.raw import HEALTH, REFLECTION, WATCH, path_of, raw
@@ -37,10 +37,8 @@ def widest_query(analyst):
     while outputs < 1000:
         listed = ", ".join(f"COUNT(*) + {number} AS c{number}" for number in range(outputs))
         sql = f"SELECT k, {listed} FROM t GROUP BY k"
-        try:
-            analyst.query("wide", sql, share=0.01, dry_run=True)
-        except InvalidRequest:
-            break
+        if analyst.query("wide", sql, share=0.01, dry_run=True).threshold is not None:
+            break  # there is no room for the declared keys
         approved, outputs = sql, outputs + 1 + outputs // 10
     return approved
 
