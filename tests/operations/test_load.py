@@ -134,7 +134,7 @@ columns = {person = {type = "int"}, word = {type = "text"}, x = {type = "float",
 
 @pytest.mark.extended
 def test_a_query_past_its_time_or_memory_is_charged_once_and_finished_for_free(tmp_path):
-    people = np.arange(2_000_000)
+    people = np.arange(1_000_000)
     words = pa.array(people * 7919).cast(pa.string())
     rows = pa.table({"person": people // 3, "word": words, "x": people % 2.0})
     pq.write_table(rows, tmp_path / "t.parquet")

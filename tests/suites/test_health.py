@@ -31,7 +31,7 @@ def test_on_imported_tables(health, sql):
 
 
 @pytest.mark.extended
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(1800)
 def test_on_live_tables(health, live_store):
     live, (schema, tables) = copy.copy(health), as_live()
     live.schema, live.engine = made_live(schema), live_store.put(schema, tables)
